@@ -1,0 +1,119 @@
+// Messages between the supervisor and the dataplane: devices, ports and next hops.
+#pragma once
+
+#include <net/if.h>
+#include <stdint.h>
+
+#include "common/address.h"
+#include "common/counters.h"
+#include "common/msg_peer.h"
+#include "common/sandbox.h"
+
+#define MAX_PORTS 16
+#define PORT_NONE 0xffffU
+
+enum {
+    // From the supervisor.
+    MSG_DP_START = 0x200, // msg_dp_start and the counters' memfd; always first
+    MSG_DP_HOST,      // msg_dp_host and one TUN or TAP queue per worker, or fewer; none detaches
+    MSG_DP_SOCKET,    // no body; the UDP socket for data, replacing any other; none detaches
+    MSG_PORT_XDP,     // msg_port and an unbound AF_XDP socket for each queue
+    MSG_PORT_MIRROR,  // msg_port and the TAP device (no headers) that mirrors a DPDK port
+    MSG_PORT_MTU,     // msg_port; the kernel's interface has a new MTU
+    MSG_PORT_DELETE,  // msg_port
+    MSG_PEER_PATH,    // msg_peer_path
+    MSG_BYPASS_RULES, // no body; the tail is every bypass_rule, replacing all earlier ones
+    MSG_BYPASS_HOP,   // msg_bypass_hop
+
+    // From the dataplane.
+    MSG_DP_STARTED, // no body; follows a MSG_PORT_STATE for each DPDK port
+    MSG_PORT_STATE, // msg_port_state; answers MSG_PORT_XDP, and reports a DPDK port's link
+    MSG_HOP_WANTED, // ip_addr; a bypass destination with no next hop, whose packets take the kernel
+};
+
+struct dpdk_device {
+    char name[IFNAMSIZ];
+    char device[240];
+};
+
+struct msg_dp_start {
+    struct sandbox sandbox;
+    int32_t verb;
+    uint32_t server; // 1: many peers, routes and the source check; 0: one peer gets everything
+    uint32_t tap;
+    uint32_t client_to_client;
+    uint32_t pass_tos;
+    uint32_t max_peers;
+    uint32_t max_mtu;       // the largest tun-mtu that may come into use
+    uint32_t replay_window; // as configured; the dataplane never goes below its own minimum
+    uint32_t worker_count;
+    int32_t cpus[MAX_WORKERS]; // -1 for a thread that is not pinned
+    uint32_t dpdk_count;       // these become ports 0 and up
+    struct dpdk_device dpdk[MAX_PORTS];
+};
+
+// The queues are non-blocking and were opened with IFF_NO_PI | IFF_VNET_HDR. The dataplane
+// switches the offloads on.
+struct msg_dp_host {
+    uint32_t mtu;
+};
+
+struct msg_port {
+    uint32_t port; // below MAX_PORTS, chosen by the supervisor
+    uint32_t ifindex;
+    uint32_t mtu;
+    uint32_t generic; // 1: the XDP program runs in generic mode
+    char name[IFNAMSIZ];
+};
+
+struct msg_port_state {
+    uint32_t port;
+    int32_t error; // an errno if the port could not be opened
+    uint32_t link_up;
+    uint32_t zero_copy;
+    uint32_t queue_count;
+    uint32_t max_mtu;
+    uint8_t mac[MAC_SIZE];
+    uint16_t zero;
+};
+
+// How to reach a neighbour without the kernel.
+struct next_hop {
+    uint16_t port; // or PORT_NONE: leave it to the kernel
+    uint16_t vlan; // 0 for no tag
+    uint32_t mtu;  // of the whole path
+    uint8_t source[MAC_SIZE];
+    uint8_t destination[MAC_SIZE];
+};
+
+// Ignored unless the peer is still at `remote`. A new or moved peer starts on the socket.
+struct msg_peer_path {
+    struct peer_ref peer;
+    struct endpoint remote;
+    struct next_hop hop;
+};
+
+// A frame from a port enters the tunnel if it is addressed to the MAC of a BYPASS_LAN rule for
+// that port and tag whose prefix holds its source, and the longest BYPASS_TUNNEL or BYPASS_KERNEL
+// prefix that holds its destination is a BYPASS_TUNNEL. A packet from the tunnel leaves directly
+// if a BYPASS_LAN prefix holds its destination, it has a next hop, and it is not the host's own.
+enum bypass_kind {
+    BYPASS_LAN,
+    BYPASS_TUNNEL, // the kernel routes this prefix into the tunnel
+    BYPASS_KERNEL, // the host's own addresses, and routes that lead elsewhere
+};
+
+struct bypass_rule {
+    uint32_t kind;
+    struct ip_prefix prefix;
+    uint16_t port; // this and the rest for BYPASS_LAN only
+    uint16_t vlan;
+    uint8_t mac[MAC_SIZE];
+    uint16_t zero;
+};
+
+// Never sent with a port for one of the host's own addresses or a broadcast address.
+struct msg_bypass_hop {
+    struct ip_addr destination;
+    struct next_hop hop; // PORT_NONE forgets it
+};

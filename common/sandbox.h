@@ -1,0 +1,26 @@
+// How a child process gives up its privileges.
+#pragma once
+
+#include <stdint.h>
+
+#define SANDBOX_MAX_GROUPS 32
+
+// Worked out by the supervisor and sent in a child's first message.
+struct sandbox {
+    uint32_t change_user; // 0 where the supervisor itself has no right to
+    uint32_t uid, gid;
+    uint32_t group_count;
+    uint32_t groups[SANDBOX_MAX_GROUPS];
+    int32_t parent_pid;
+    char chroot[1024]; // empty for none
+};
+
+enum sandbox_role {
+    SANDBOX_CONTROL,
+    SANDBOX_DATAPLANE, // keeps CAP_IPC_LOCK, to register packet memory with ports opened later
+    SANDBOX_HOOKS,
+};
+
+// Enters the chroot, drops to the user, and then asks to die with the parent. It covers threads
+// that already run. Returns 0, or a negative errno after logging the cause.
+int sandbox_enter(const struct sandbox *sandbox, enum sandbox_role role);

@@ -1,0 +1,7 @@
+subdir('protocol')
+subdir('auth')
+subdir('hooks')
+subdir('admin')
+subdir('clients')
+subdir('supervisor')
+subdir('ctl')

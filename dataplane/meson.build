@@ -1,0 +1,5 @@
+subdir('crypto')
+subdir('channel')
+subdir('host')
+subdir('link')
+subdir('forward')
