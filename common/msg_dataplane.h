@@ -24,16 +24,29 @@ enum {
     MSG_PEER_PATH,    // msg_peer_path
     MSG_BYPASS_RULES, // no body; the tail is every bypass_rule, replacing all earlier ones
     MSG_BYPASS_HOP,   // msg_bypass_hop
+    MSG_DP_EXPORT,    // no body; stop for good, report every key, and exit
 
     // From the dataplane.
     MSG_DP_STARTED, // no body; follows a MSG_PORT_STATE for each DPDK port
     MSG_PORT_STATE, // msg_port_state; answers MSG_PORT_XDP, and reports a DPDK port's link
     MSG_HOP_WANTED, // ip_addr; a bypass destination with no next hop, whose packets take the kernel
+    // After MSG_DP_EXPORT, once nothing more can be sent: msg_key, with its positions filled in,
+    // for each key in order of serial. A successor takes each once, as MSG_KEY_NEW.
+    MSG_KEY_EXPORTED,
+    MSG_SWAP_EXPORTED, // key_ref; this was the sending key, for the successor's MSG_KEY_SWAP
+    MSG_DP_EXPORTED,   // no body; the export is whole
 };
 
 struct dpdk_device {
     char name[IFNAMSIZ];
     char device[240];
+};
+
+enum vlan_mode {
+    VLAN_OFF, // no vlan-tagging
+    VLAN_ACCEPT_ALL,
+    VLAN_ACCEPT_TAGGED,
+    VLAN_ACCEPT_UNTAGGED,
 };
 
 struct msg_dp_start {
@@ -43,6 +56,9 @@ struct msg_dp_start {
     uint32_t tap;
     uint32_t client_to_client;
     uint32_t pass_tos;
+    uint32_t vlan_mode;     // enum vlan_mode
+    uint32_t vlan;          // the server's own vlan-pvid
+    uint32_t stale_seconds; // stale-routes-check: forget a MAC unused for this long; 0 for never
     uint32_t max_peers;
     uint32_t max_mtu;       // the largest tun-mtu that may come into use
     uint32_t replay_window; // as configured; the dataplane never goes below its own minimum
@@ -90,6 +106,9 @@ struct next_hop {
 struct msg_peer_path {
     struct peer_ref peer;
     struct endpoint remote;
+    // Set where the host has lost the peer's local address, as a roaming client does, and the
+    // kernel would now send from this one. The dataplane adopts it and sends MSG_PEER_FLOATED.
+    struct ip_addr new_local;
     struct next_hop hop;
 };
 

@@ -10,7 +10,7 @@
 enum {
     // From control.
     MSG_PEER_NEW = 0x100, // msg_peer; replaces whatever held the slot
-    MSG_PEER_SET,         // msg_peer; changes all but `format`
+    MSG_PEER_SET,         // msg_peer; changes all but `format` and `stream`
     MSG_PEER_DELETE,      // peer_ref; its keys and routes go with it
     MSG_ROUTE_ADD,        // msg_route; takes the prefix from any earlier owner
     MSG_KEY_NEW,          // msg_key; answered by MSG_KEY_READY
@@ -49,6 +49,14 @@ struct data_format {
     uint16_t fragment;  // `fragment`: most payload bytes after its header; 0 for no such header
 };
 
+#define MAX_NAT_RULES 16
+
+// One client-nat line, in host order.
+struct nat_rule {
+    uint32_t network, mask, alias;
+    uint32_t destination; // 1 for dnat, 0 for snat
+};
+
 struct msg_peer {
     struct peer_ref peer;
     struct data_format format;
@@ -60,6 +68,11 @@ struct msg_peer {
     uint32_t ping_seconds;  // send a keepalive after this long with nothing sent; 0 for never
     uint32_t rekey_seconds; // how long the peer goes on sending with an old key
     uint32_t max_macs;
+    uint32_t vlan; // its vlan-pvid, on a server with vlan-tagging
+    uint32_t block_ipv6;
+    uint32_t allow_recursion; // allow-recursive-routing
+    uint32_t nat_count;
+    struct nat_rule nat[MAX_NAT_RULES];
     uint64_t rekey_bytes;   // both directions summed; 0 for no limit
     uint64_t rekey_packets; // likewise
     uint64_t shaper;        // bytes a second towards the peer; 0 for no limit
@@ -97,6 +110,7 @@ struct msg_key {
     // Positions already used up, as in peer_counters.accepted. Both are 0 for a fresh key.
     uint64_t sent;
     uint64_t accepted;
+    uint64_t sent_usage; // what `sent` has used of the AES-GCM limit; 0 for a fresh key
     struct key_material send, receive;
 };
 
@@ -113,7 +127,7 @@ struct msg_rekey {
 };
 
 struct msg_mac {
-    struct peer_ref peer; // the new owner
+    struct peer_ref peer; // the new owner; generation 0 when the address has gone stale
     uint8_t mac[MAC_SIZE];
     uint16_t vlan;
 };
