@@ -1,0 +1,2 @@
+config = declare_dependency(dependencies: common)
+config_tools = declare_dependency(dependencies: config)

@@ -1,0 +1,92 @@
+// Reading OpenVPN's configuration files and command line, and the options that arrive later: pushed
+// by a server, or given for one client. Nothing here changes the host or the working directory.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "common/log.h"
+#include "config/settings.h"
+
+#define CONFIG_MAX_FILE_SIZE (4U << 20) // a CRL may be 16 times that
+#define CONFIG_MAX_LINE 4096
+#define CONFIG_MAX_DEPTH 10
+
+struct config_message {
+    enum log_level level;
+    const char *text; // "server.conf:12: cause"
+};
+
+struct config_store;
+
+// It owns all that it points to. Treat it as read-only, but for the functions below.
+struct config {
+    struct config_link link; // the connection in use: the first, unless config_copy() chose another
+    CONFIG_LIST(struct config_link) connections; // at least one
+    struct config_socket socket;
+    struct config_timers timers;
+    struct config_tunnel tunnel;
+    struct config_routes routes;
+    struct config_tls tls;
+    struct config_data data;
+    struct config_server server;
+    struct config_instance instance;
+    struct config_client client;
+    struct config_login login;
+    struct config_hooks hooks;
+    struct config_management management;
+    struct config_process process;
+    struct config_dataplane dataplane;
+    struct config_tool tool;
+
+    CONFIG_LIST(struct config_message) messages; // every error and warning from loading
+    struct config_store *store;
+};
+
+// Reads the command line (argv[0] is skipped) and every file that it leads to, keeping a snapshot
+// of them. Returns 0 or -EINVAL, and either way sets *config, whose `messages` say what is wrong
+// and whose `process` says where to log them. On -ENOMEM, *config may be NULL.
+int config_load(struct config **config, int argc, char *const argv[]);
+// The same again, from the command line and starting directory that gave `old`.
+int config_reload(struct config **config, const struct config *old);
+// Logs `messages`. Accepts NULL.
+void config_log_messages(const struct config *config);
+// Wipes keys. Copies stay valid. Accepts NULL.
+void config_free(struct config *config);
+
+// Returns a new sealed memfd that holds the snapshot, or a negative errno.
+int config_snapshot_write(const struct config *config);
+// Rebuilds the configuration from that descriptor, opening no path and leaving it open. Returns as
+// config_load() does; the messages are the same ones again, so there is no need to log them.
+int config_snapshot_read(struct config **config, int fd);
+
+// A cheap copy (about 2 KB; the rest is shared) to apply options to, with connection number
+// `connection` as its `link`. Returns NULL if memory runs out. Copies of one configuration must be
+// made and freed on one thread.
+struct config *config_copy(const struct config *config, unsigned connection);
+
+// Applies one option from a PUSH_REPLY, without its comma, to a copy. It honours pull-filter and
+// route-nopull, and logs what it skips. Returns 0 if the option was applied or skipped, -EPERM if
+// `pull-filter reject` matched, or -EPROTO if the tunnel cannot work with it (compression that is
+// not allowed, an unknown cipher or protocol flag, too many options). Restart on either.
+int config_apply_pushed(struct config *copy, const char *option);
+
+// Applies a per-client file, client-connect's output or a management reply to a copy. `name` is
+// for messages, which are logged. As in OpenVPN, a bad line is skipped and the rest applied.
+// Returns how many lines were bad, or a negative errno if the text could not be read at all.
+// `config FILE` lines are passed to `include`, if not NULL, which returns the file's contents from
+// malloc(), or NULL.
+int config_apply_client(struct config *copy, const char *name, const void *text, size_t size,
+                        char *(*include)(const char *path, size_t *size));
+
+// Compares two loaded configurations. Returns NULL if a running daemon can move from one to the
+// other (they differ only in certificates, keys for TLS, revocation, pushes, per-client settings
+// and the like), or else the name of a directive whose change needs a restart.
+const char *config_needs_restart(const struct config *old, const struct config *new);
+
+// The value of a `setenv` variable, or NULL.
+const char *config_getenv(const struct config *config, const char *name);
+
+// Does the job in `config->tool`, which is not TOOL_NONE, and returns the exit status.
+// It is in the `config_tools` library, which needs OpenSSL.
+int config_run_tool(const struct config *config);
