@@ -1,0 +1,44 @@
+// One TCP connection that carries OpenVPN packets, each after a 16-bit length.
+//
+// A stream is used by one thread at a time, and never blocks. Packets of both kinds, data and
+// control, are counted as WAY_STREAM, and drops too, in the caller's own `counters`.
+#pragma once
+
+#include <rte_mbuf.h>
+#include <stdbool.h>
+
+#include "common/counters.h"
+
+struct stream;
+
+// Owns `fd`, even if it fails. Returns 0 or a negative errno.
+int stream_open(struct stream **stream, int fd);
+
+// Gives the kernel what it will take of anything queued, and closes the socket.
+void stream_close(struct stream *stream);
+
+int stream_fd(const struct stream *stream);
+
+// Returns the number of whole packets, which the caller then owns; 0 if there is none yet. Once
+// every packet has been returned, a negative errno says that the stream is over: -ESHUTDOWN at end
+// of file, -EPROTO for an impossible length, or the socket's error.
+// If it returns `max`, call it again: more may be buffered, which the descriptor does not show.
+int stream_receive(struct stream *stream, struct rte_mbuf **packets, unsigned max,
+                   struct worker_counters *counters);
+
+// Queues data packets and frees them. Those that do not fit are dropped, as DROP_STREAM_FULL.
+void stream_send(struct stream *stream, struct rte_mbuf *const *packets, unsigned count,
+                 struct worker_counters *counters);
+
+// Queues a control packet, in room that data cannot use up. Returns 0, -EMSGSIZE or -ENOBUFS.
+int stream_send_control(struct stream *stream, const void *packet, size_t size,
+                        struct worker_counters *counters);
+
+// Writes what is queued: call it once after each round of sending. Returns 0 when nothing is left,
+// -EAGAIN if it must be called again once the descriptor is writable, or the socket's error.
+int stream_flush(struct stream *stream);
+
+// The bytes that wait to be written. Above STREAM_CONGESTED, an end with a single peer does better
+// to stop reading from the host than to have packets dropped here.
+#define STREAM_CONGESTED (128 * 1024)
+size_t stream_backlog(const struct stream *stream);
