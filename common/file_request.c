@@ -1,0 +1,136 @@
+#include "common/file_request.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <pthread.h>
+#include <stdbool.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#define ANSWER_WAIT_MS 3000
+
+union one_fd {
+    struct cmsghdr align;
+    char bytes[CMSG_SPACE(sizeof(int))];
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static int supervisor = -1;
+static uint32_t last_id;
+
+int file_request_send(int channel, const struct file_request *request, int fd)
+{
+    struct iovec part = {(void *)request, sizeof(*request)};
+    struct msghdr out = {.msg_iov = &part, .msg_iovlen = 1};
+    union one_fd space = {.bytes = {0}};
+
+    if (fd >= 0) {
+        space.align.cmsg_len = CMSG_LEN(sizeof(fd));
+        space.align.cmsg_level = SOL_SOCKET;
+        space.align.cmsg_type = SCM_RIGHTS;
+        memcpy(space.bytes + CMSG_LEN(0), &fd, sizeof(fd));
+        out.msg_control = &space;
+        out.msg_controllen = sizeof(space);
+    }
+    return sendmsg(channel, &out, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 ? -errno : 0;
+}
+
+int file_request_receive(int channel, struct file_request *request, int *fd)
+{
+    struct iovec part = {request, sizeof(*request)};
+    union one_fd space;
+    // CMSG_LEN rather than CMSG_SPACE, whose padding would let a second descriptor in.
+    struct msghdr in = {.msg_iov = &part,
+                        .msg_iovlen = 1,
+                        .msg_control = &space,
+                        .msg_controllen = CMSG_LEN(sizeof(int))};
+    ssize_t size = recvmsg(channel, &in, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+
+    *fd = -1;
+    if (size < 0)
+        return -errno;
+    if (in.msg_controllen >= CMSG_LEN(sizeof(int)) && space.align.cmsg_type == SCM_RIGHTS)
+        memcpy(fd, space.bytes + CMSG_LEN(0), sizeof(*fd));
+    if (size == sizeof(*request) && !request->name[FILE_NAME_MAX])
+        return 0;
+    if (*fd >= 0)
+        close(*fd);
+    *fd = -1;
+    return size ? -EBADMSG : -EPIPE;
+}
+
+void file_request_init(int channel)
+{
+    supervisor = channel;
+}
+
+static int set_name(struct file_request *request, const char *name)
+{
+    size_t size = name ? strlen(name) : 0;
+
+    if (size > FILE_NAME_MAX)
+        return -ENAMETOOLONG;
+    if (size)
+        memcpy(request->name, name, size);
+    return 0;
+}
+
+static int await_answer(uint32_t id)
+{
+    struct pollfd readable = {supervisor, POLLIN, 0};
+    struct file_request answer;
+    int fd, error;
+
+    for (;;) {
+        if (poll(&readable, 1, ANSWER_WAIT_MS) == 0)
+            return -ETIMEDOUT;
+        error = file_request_receive(supervisor, &answer, &fd);
+        if (error && error != -EAGAIN)
+            return error;
+        if (!error && answer.id == id)
+            break;
+        // The answer to a request that timed out.
+        if (fd >= 0)
+            close(fd);
+    }
+    if (fd >= 0)
+        return fd;
+    return answer.error > 0 ? -answer.error : -EMFILE;
+}
+
+int file_request_open(enum file_kind kind, const char *name)
+{
+    struct file_request request = {.kind = kind};
+    int result = set_name(&request, name);
+
+    if (result)
+        return result;
+    pthread_mutex_lock(&lock);
+    request.id = ++last_id;
+    result = file_request_send(supervisor, &request, -1);
+    if (!result)
+        result = await_answer(request.id);
+    pthread_mutex_unlock(&lock);
+    return result;
+}
+
+int file_request_replace(enum file_kind kind, const char *name, const void *text, size_t size)
+{
+    struct file_request request = {.kind = kind, .replace = 1};
+    int error = size > FILE_SIZE_MAX ? -EFBIG : set_name(&request, name);
+    int fd;
+
+    if (error)
+        return error;
+    fd = memfd_create("penstock-file", MFD_CLOEXEC);
+    if (fd < 0)
+        return -errno;
+    if (size && write(fd, text, size) != (ssize_t)size)
+        error = -ENOMEM;
+    else
+        error = file_request_send(supervisor, &request, fd);
+    close(fd);
+    return error;
+}

@@ -1,0 +1,248 @@
+// Messages between the supervisor and control: life cycle, sockets, the device, and what a
+// replacement needs. Files are in file_request.h. A message that breaks these rules ends control.
+//
+// A start runs: MSG_CONTROL_START, any MSG_STATE and MSG_PEER_RESTORE, MSG_RESTORED; then control
+// builds its TLS context and sends MSG_CONTROL_READY; then MSG_CONTROL_GO. Before GO, control may
+// ask only for files, names, prompts and the management and metrics sockets.
+#pragma once
+
+#include <net/if.h>
+#include <stdint.h>
+
+#include "common/address.h"
+#include "common/msg_peer.h"
+#include "common/sandbox.h"
+
+#define RESOLVE_MAX_ADDRESSES 16
+#define RECORD_MAX_SIZE (32 * 1024) // of the tail of MSG_PEER_RECORD or MSG_STATE
+#define RECORD_NAME_SIZE 128
+
+enum {
+    // From the supervisor.
+    MSG_CONTROL_START = 0x300, // msg_control_start and the START_FD_ descriptors; always first
+    MSG_PEER_RESTORE,          // msg_peer_restore; the tail is that of its MSG_PEER_RECORD
+    MSG_RESTORED,              // no body; sent on a first start too
+    MSG_CONTROL_GO,            // no body; the dataplane runs
+    MSG_SIGNAL,                // msg_signal
+    MSG_SOCKET_OPENED,         // msg_socket_opened and, without an error, the socket
+    MSG_RESOLVED,              // msg_resolved
+    MSG_PROMPT_ANSWER,         // msg_answer; the tail is the line typed, without its end
+    MSG_DEVICE_READY,          // msg_device_ready
+    MSG_DEVICE_CLOSED,         // no body
+    // No body. Every TLS key can now only receive, so renegotiate with every peer at once. Static
+    // keys need nothing. Each TCP stream has already had its MSG_STREAM_CLOSE.
+    MSG_DATAPLANE_RESTARTED,
+    MSG_RELOAD, // no body; a new configuration snapshot, which needs no restart
+    MSG_KICK,   // msg_kick
+    MSG_LOG,    // msg_log; the tail is a line of any process. Only with `management`; never log it
+
+    // From control.
+    MSG_CONTROL_READY, // no body
+    MSG_CONTROL_EXIT,  // msg_control_exit. Ending without it counts as a crash
+    MSG_SOCKET_OPEN,   // msg_socket_open
+    MSG_SOCKET_CLOSE,  // msg_socket_open, of which only `kind` counts; not for SOCKET_TCP_OUT
+    MSG_RESOLVE,       // msg_resolve; the tail is a host name or a numeric address
+    MSG_PROMPT,        // msg_prompt; the tail is the question. Asked on the console, one at a time
+    MSG_DEVICE_UP,     // msg_device; built by device_request_send(); answered by MSG_DEVICE_READY
+    MSG_DEVICE_DOWN,   // msg_device_down; answered by MSG_DEVICE_CLOSED
+    MSG_PEER_RECORD,   // msg_peer_record; the tail is control's own state for the peer
+    MSG_RELOADED,      // msg_answer; after an error nothing has changed, and the tail says why
+    MSG_VERB,          // int32_t; the management interface changed `verb`
+
+    // Both ways: stored from control, and given back to its replacement.
+    MSG_STATE, // msg_state, a tail and at most one descriptor; with neither, it is forgotten
+};
+
+enum {
+    START_FD_SNAPSHOT, // the configuration
+    START_FD_COUNTERS, // read-only; for counters_map()
+    START_FD_FILES,    // for file_request_init()
+    START_FD_COUNT,
+};
+
+// Load OpenSSL's providers and call tzset() before sandbox_enter(): no path can be opened after
+// it, and no socket or process made. Threads, memfds, accept() and getsockname() still work.
+struct msg_control_start {
+    struct sandbox sandbox;
+    int32_t verb;
+    uint32_t max_peers;
+    uint32_t resumed;         // 1: this process replaces another, whose peers are still connected
+    uint32_t last_generation; // the highest in any peer_ref so far; go on above it
+    uint32_t last_stream;     // likewise
+    int64_t start_time;       // of the daemon, as a time_t
+};
+
+// SIGTERM, SIGINT, SIGHUP, SIGUSR1 or SIGUSR2. Control does all that SIGUSR1 and SIGUSR2 mean. For
+// the others it takes leave of its peers, writes its files and sends MSG_CONTROL_EXIT, within 5 s
+// more than explicit-exit-notify takes.
+struct msg_signal {
+    int32_t number;
+};
+
+// The supervisor then takes the device down, with its scripts, and closes the channel. Control may
+// exit at once. Log the cause of a failure first.
+struct msg_control_exit {
+    int32_t status;   // of the whole daemon
+    uint32_t restart; // 1: SIGHUP; read the configuration again and start afresh
+    char reason[32];  // the `signal` variable of the down script, such as "sigterm"
+};
+
+// The supervisor holds one socket of each kind but SOCKET_TCP_OUT, and a request replaces it. The
+// first such request of a replacement control gets its predecessor's socket instead.
+enum socket_kind {
+    // Control gets the half of a reuseport pair that receives all but data packets, and the
+    // dataplane the other. IP_PKTINFO or IPV6_RECVPKTINFO is on. With `secret` control gets
+    // nothing.
+    SOCKET_UDP,
+    SOCKET_TCP_LISTEN,
+    SOCKET_TCP_OUT,    // connect() has begun: wait until it is writable, then read SO_ERROR
+    SOCKET_MANAGEMENT, // as configured: TCP or Unix, listening or (management-client) connecting
+    SOCKET_METRICS,    // as configured, listening
+    SOCKET_KIND_COUNT,
+};
+
+// All sockets are non-blocking. The tunnel's have mark, bind-dev, mtu-disc, sndbuf, rcvbuf and
+// TCP_NODELAY set; a client that is pushed other values sends them with MSG_DEVICE_UP.
+struct msg_socket_open {
+    uint32_t id; // comes back in the answer
+    uint32_t kind;
+    uint32_t family;        // AF_INET or AF_INET6
+    uint32_t ipv6_only;     // else AF_INET6 takes IPv4 too
+    struct endpoint local;  // an unset address is the wildcard; the port is 0 or a configured one
+    struct endpoint remote; // SOCKET_TCP_OUT only
+};
+
+struct msg_socket_opened {
+    uint32_t id;
+    uint32_t kind;
+    int32_t error;         // an errno; already logged
+    struct endpoint local; // as bound
+};
+
+struct msg_resolve {
+    uint32_t id;
+    uint32_t family; // AF_INET, AF_INET6 or AF_UNSPEC
+    uint32_t timeout_ms;
+};
+
+struct msg_resolved {
+    uint32_t id;
+    int32_t error; // ENOENT, EAGAIN, ETIMEDOUT or EINVAL; not logged
+    uint32_t count;
+    struct endpoint addresses[RESOLVE_MAX_ADDRESSES]; // with port 0
+};
+
+struct msg_prompt {
+    uint32_t id;
+    uint32_t echo;
+};
+
+struct msg_answer {
+    uint32_t id;   // 0 in MSG_RELOADED
+    int32_t error; // an errno
+};
+
+enum redirect_flag {
+    REDIRECT_ON = 1 << 0, // redirect-gateway or redirect-private
+    REDIRECT_IPV4 = 1 << 1,
+    REDIRECT_IPV6 = 1 << 2,
+    REDIRECT_DEF1 = 1 << 3,
+    REDIRECT_LOCAL = 1 << 4,
+    REDIRECT_AUTOLOCAL = 1 << 5,
+    REDIRECT_BLOCK_LOCAL = 1 << 6,
+};
+
+// Addresses that only the supervisor can work out.
+enum route_word {
+    ROUTE_GIVEN, // the address in the message
+    ROUTE_VPN_GATEWAY,
+    ROUTE_NET_GATEWAY,
+    ROUTE_REMOTE_HOST,
+};
+
+struct device_route {
+    struct ip_prefix prefix;
+    struct ip_addr gateway;
+    uint32_t prefix_word, gateway_word; // enum route_word
+    int32_t metric;                     // -1 for none
+};
+
+// The supervisor makes the device, runs `up`, adds the routes and runs `route-up`. A device that
+// is already up with the same settings is kept, which is all that persist-tun needs; one with
+// other settings is closed first. Unless the configuration pulls, only `remote` is believed.
+// The tail is `route_count` of device_route, then NUL-ended "name=value" strings for the scripts:
+// foreign_option_N, dns_*, OPENVPN_* and common_name.
+struct msg_device {
+    struct endpoint remote;    // the host that our packets go to (a proxy, if any); may be unset
+    struct ip_prefix address4; // either may be unset
+    struct ip_prefix address6;
+    struct ip_addr peer4; // the far end in topology net30 and p2p
+    struct ip_addr gateway4, gateway6;
+    uint32_t mtu;
+    uint32_t redirect;    // enum redirect_flag
+    int32_t metric;       // route-metric, or -1
+    uint32_t route_delay; // seconds
+    uint32_t sndbuf, rcvbuf;
+    uint32_t route_count;
+};
+
+struct msg_device_ready {
+    int32_t error;         // an errno; already logged, and the device is closed
+    uint32_t route_errors; // routes that could not be added
+    uint32_t kept;         // 1: it was up already
+    char name[IFNAMSIZ];
+    uint8_t mac[MAC_SIZE]; // of a TAP device
+    uint16_t zero;
+};
+
+// Needed only for a restart within one control process: an exit takes the device down anyway.
+struct msg_device_down {
+    uint32_t keep;   // 1: persist-tun; nothing happens but the scripts of up-restart
+    char reason[32]; // the `signal` variable
+};
+
+// Sent after MSG_PEER_NEW, and again whenever something in it changes. It goes with the peer. A
+// peer with no record does not outlive its control process.
+struct msg_peer_record {
+    struct peer_ref peer;
+    uint64_t client_id;
+    int64_t connected_since; // a time_t
+    struct ip_addr address4, address6;
+    char common_name[RECORD_NAME_SIZE];
+    char username[RECORD_NAME_SIZE];
+};
+
+struct restored_key {
+    uint32_t serial; // 0 for no key
+    uint32_t key_id;
+    uint32_t receive_only; // 1: the dataplane was replaced since; renegotiate at once
+    uint32_t age_seconds;
+};
+
+// The dataplane still has the peer, with its routes and keys.
+struct msg_peer_restore {
+    struct msg_peer_record record;
+    struct msg_peer peer;        // with the addresses that it last floated to
+    struct restored_key keys[2]; // by serial & 1
+    uint32_t last_serial;
+    uint32_t sending_serial; // of the last MSG_KEY_SWAP, or 0
+};
+
+// Anything else that must outlive control: pool leases, the token secret, the cookie key,
+// passphrases, a management connection. Control chooses both numbers.
+struct msg_state {
+    uint32_t kind;
+    uint32_t index;
+    uint32_t lasting; // 1: also given to the first control after a SIGHUP
+};
+
+struct msg_kick {
+    struct peer_ref peer;
+    uint32_t halt; // 1: tell the client not to come back
+};
+
+struct msg_log {
+    int64_t time;
+    uint32_t level; // enum log_level
+    uint32_t zero;
+};

@@ -1,0 +1,132 @@
+#include "common/sandbox.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <grp.h>
+#include <linux/capability.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "common/log.h"
+#include "common/util.h"
+
+#define THREAD_WAIT_MS 10000
+
+// Capabilities belong to a thread, and only that thread can change them. The C library carries a
+// change of user to every thread with a signal; this does the same for the rest.
+static void (*_Atomic thread_step)(void);
+static atomic_int threads_done, thread_error;
+static uint32_t kept_capabilities;
+
+static void keep_capabilities(void)
+{
+    if (prctl(PR_SET_KEEPCAPS, 1, 0, 0, 0) < 0)
+        thread_error = errno;
+}
+
+static void shed_capabilities(void)
+{
+    struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
+    struct __user_cap_data_struct held[2], kept[2] = {0};
+
+    if (syscall(SYS_capget, &header, held) < 0) {
+        thread_error = errno;
+        return;
+    }
+    kept[0].permitted = kept[0].effective = held[0].permitted & kept_capabilities;
+    if (syscall(SYS_capset, &header, kept) < 0 || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
+        thread_error = errno;
+}
+
+static void on_thread_signal(int number)
+{
+    int saved_errno = errno;
+
+    thread_step();
+    threads_done++;
+    errno = saved_errno;
+}
+
+// `tasks` is /proc/self/task, or NULL where there is no /proc.
+static int on_every_thread(DIR *tasks, void (*step)(void))
+{
+    struct sigaction action = {.sa_handler = on_thread_signal, .sa_flags = SA_RESTART};
+    uint64_t deadline = clock_ms() + THREAD_WAIT_MS;
+    int signalled = 0;
+
+    thread_step = step;
+    threads_done = 0;
+    step();
+    if (!tasks)
+        return -thread_error;
+    sigaction(SIGRTMIN, &action, NULL);
+    rewinddir(tasks);
+    for (const struct dirent *task; (task = readdir(tasks));) {
+        pid_t thread = (pid_t)strtol(task->d_name, NULL, 10);
+
+        if (thread > 0 && thread != gettid() && tgkill(getpid(), thread, SIGRTMIN) == 0)
+            signalled++;
+    }
+    while (threads_done < signalled) {
+        if (clock_ms() > deadline)
+            return -ETIMEDOUT;
+        usleep(200);
+    }
+    return -thread_error;
+}
+
+static int fail(const char *step, int error)
+{
+    log_error("Cannot give up privileges: %s: %s", step, strerror(error));
+    return -error;
+}
+
+static int drop_privileges(const struct sandbox *sandbox, enum sandbox_role role, DIR *tasks)
+{
+    int error;
+
+    if (sandbox->chroot[0] && (chroot(sandbox->chroot) < 0 || chdir("/") < 0))
+        return fail("chroot", errno);
+    kept_capabilities = role == SANDBOX_DATAPLANE ? 1U << CAP_IPC_LOCK : 0;
+    if (sandbox->change_user) {
+        if (kept_capabilities && (error = on_every_thread(tasks, keep_capabilities)))
+            return fail("keeping capabilities", -error);
+        if (sandbox->group_count > SANDBOX_MAX_GROUPS)
+            return fail("setgroups", EINVAL);
+        if (setgroups(sandbox->group_count, sandbox->groups) < 0)
+            return fail("setgroups", errno);
+        if (setresgid(sandbox->gid, sandbox->gid, sandbox->gid) < 0)
+            return fail("setgid", errno);
+        if (setresuid(sandbox->uid, sandbox->uid, sandbox->uid) < 0)
+            return fail("setuid", errno);
+    }
+    // Scripts keep what their user has: root's rights without `user`, and sudo with it.
+    if (role != SANDBOX_HOOKS && (error = on_every_thread(tasks, shed_capabilities)))
+        return fail("dropping capabilities", -error);
+    return 0;
+}
+
+int sandbox_enter(const struct sandbox *sandbox, enum sandbox_role role)
+{
+    DIR *tasks = opendir("/proc/self/task");
+    int error = drop_privileges(sandbox, role, tasks);
+
+    if (tasks)
+        closedir(tasks);
+    if (error)
+        return error;
+    // No core dump, and no ptrace by others who run as the same user: this memory holds keys.
+    setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
+    prctl(PR_SET_DUMPABLE, 0, 0, 0, 0);
+    // A change of user clears the request, and the parent may have died before it was made.
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0) < 0)
+        return fail("prctl", errno);
+    return getppid() == sandbox->parent_pid ? 0 : fail("the supervisor", ESRCH);
+}
