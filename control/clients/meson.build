@@ -1,0 +1,5 @@
+clients_lib = static_library('clients', 'limits.c', 'pool.c', dependencies: status)
+clients = declare_dependency(link_with: clients_lib, dependencies: status)
+
+unit_tests += [['limits', clients], ['pool', clients]]
+fuzz_targets += [['pool', clients]]

@@ -1,0 +1,43 @@
+// What a server grants to callers that it does not know yet. Every limit is kept by source, in
+// tables of a fixed size, so that a flood uses up only its own share.
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "common/address.h"
+
+// Past the first number of unfinished handshakes, a source gets only a few. The second is the most.
+#define LIMITS_CROWDED 512
+#define LIMITS_FULL 2048
+
+struct rate {
+    uint32_t count; // 0 for no limit
+    uint32_t seconds;
+};
+
+// Starts as zeros.
+struct allowance {
+    uint32_t period, used;
+};
+
+// Counts one event. Returns false if that is one too many for the current period.
+bool allowance_take(struct allowance *allowance, struct rate rate, uint64_t now_ms);
+
+struct limits;
+
+struct limits *limits_new(void);
+void limits_free(struct limits *limits);
+
+// May a first packet from `source` be answered? Its address gets `rate`, and its network a few
+// times that, which bounds what forged sources can reflect onto a victim.
+bool limits_take_reply(struct limits *limits, const struct ip_addr *source, struct rate rate,
+                       uint64_t now_ms);
+// The source has shown that it got the reply, which therefore does not count.
+void limits_return_reply(struct limits *limits, const struct ip_addr *source);
+
+// May `source` start a handshake? One that is granted must be returned when it ends either way.
+bool limits_take_handshake(struct limits *limits, const struct ip_addr *source);
+void limits_return_handshake(struct limits *limits, const struct ip_addr *source);
+// True if room must be made, by ending the oldest handshake.
+bool limits_are_exceeded(const struct limits *limits);
