@@ -15,7 +15,7 @@
 
 struct lease {
     char *name; // of its last holder; first, because the tree compares entries through it
-    TAILQ_ENTRY(entry) next;
+    TAILQ_ENTRY(lease) next;
     bool reserved;
 };
 
@@ -23,7 +23,7 @@ struct pool {
     struct pool_layout layout;
     unsigned size;
     void *by_name;             // a tsearch() tree of the entries that have a name
-    TAILQ_HEAD(, entry) spare; // neither lent nor reserved; longest free first
+    TAILQ_HEAD(, lease) spare; // neither lent nor reserved; longest free first
     bool *lent;
     struct lease entries[];
 };
