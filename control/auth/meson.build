@@ -1,0 +1,1 @@
+auth = declare_dependency(dependencies: [common, libssl, libcrypto])

@@ -1,0 +1,1 @@
+protocol = declare_dependency(dependencies: [common, libssl, libcrypto, threads])

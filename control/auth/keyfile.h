@@ -1,0 +1,42 @@
+// OpenVPN's own key files: reading them, and making them for --genkey.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdio.h>
+
+#include "common/msg_peer.h"
+
+#define STATIC_KEY_SIZE 256
+#define SERVER_KEY_SIZE 128
+
+enum keyfile_kind {
+    KEYFILE_STATIC, // secret, tls-auth, tls-crypt
+    KEYFILE_CRYPT_V2_SERVER,
+    KEYFILE_CRYPT_V2_CLIENT,
+    KEYFILE_AUTH_TOKEN,
+};
+
+#define KEYFILE_MAX (STATIC_KEY_SIZE + 1024)
+
+struct keyfile {
+    uint8_t bytes[KEYFILE_MAX]; // a tls-crypt-v2 client key is followed by its wrapped form
+    size_t size;
+};
+
+// Returns NULL, or the cause for an error message.
+const char *keyfile_parse(struct keyfile *key, enum keyfile_kind kind, const void *text,
+                          size_t size);
+
+// The two directions of a static key. `direction` is 0, 1, or -1 for none.
+void keyfile_split(const uint8_t key[STATIC_KEY_SIZE], int direction, struct key_material *send,
+                   struct key_material *receive);
+
+// The kind for a word after --genkey, or -ENOENT.
+int keyfile_kind_by_name(const char *name);
+
+// Writes a new key. Only a tls-crypt-v2 client key takes `server`, and `metadata` in base64 (NULL
+// for the time of day). Returns 0, or a negative errno after logging.
+int keyfile_generate(FILE *out, enum keyfile_kind kind, const struct keyfile *server,
+                     const char *metadata);
