@@ -1,4 +1,5 @@
-// Our certificate and key, whom we trust, and the TLS settings. Opens no file.
+// Our certificate and key, whom we trust, and the TLS settings. Revocation lists and `capath`
+// come through file_request_open(), and are looked at again for each handshake.
 #pragma once
 
 #include <stdbool.h>
@@ -20,12 +21,5 @@ void tls_context_free(struct tls_context *context);
 // Whether tls_context_new() would say -ENOKEY without a passphrase.
 bool tls_needs_passphrase(const struct config *config);
 
-// Replaces the lists of `crl-verify FILE` with the file's content. Until the first success every
-// peer is refused. Returns 0, or a negative errno after logging; the old lists then stay.
-// For `crl-verify DIR dir`, look for a file named certificate_serial() at SESSION_CERTIFICATE.
-int tls_context_load_crl(struct tls_context *context, const void *data, size_t size);
-// Likewise for `capath`: `data` is its HASH.N and HASH.rN files, one after another.
-int tls_context_load_capath(struct tls_context *context, const void *data, size_t size);
-
 // Whether the current lists revoke a peer that is already connected.
-bool tls_context_revokes(const struct tls_context *context, const struct identity *identity);
+bool tls_context_revokes(struct tls_context *context, const struct identity *identity);

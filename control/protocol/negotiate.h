@@ -8,7 +8,6 @@
 #include "common/msg_peer.h"
 
 struct config;
-struct connection;
 struct session;
 
 struct agreement {
@@ -44,5 +43,4 @@ int negotiate_point_to_point(struct agreement *agreement, const struct config *c
 
 // Sets `format.fragment` and `mss` from mssfix, fragment and tun-mtu, once the rest of `format`,
 // `remote` and `stream` are filled in. Call it again when the peer changes its address family.
-void negotiate_sizes(struct msg_peer *peer, const struct config *config,
-                     const struct connection *connection);
+void negotiate_sizes(struct msg_peer *peer, const struct config *config);

@@ -6,13 +6,11 @@
 #include <stdint.h>
 
 struct config;
-struct connection;
 
 #define OPTIONS_MAX 512
 
 // Our string, or with `mirror` the one that a matching peer would send. Serves static-key mode too.
-void options_build(char options[OPTIONS_MAX], const struct config *config,
-                   const struct connection *connection, bool mirror);
+void options_build(char options[OPTIONS_MAX], const struct config *config, bool mirror);
 
 // Whether the string has an item called `name`. Its argument is copied to `value`, if not NULL.
 bool options_find(const char *options, const char *name, char *value, size_t size);
@@ -37,7 +35,7 @@ enum {
 };
 
 // Our peer-info, from malloc(): empty for a multi-client server.
-char *peer_info_build(const struct config *config, const struct connection *connection);
+char *peer_info_build(const struct config *config);
 // Appends a line, such as IV_HWADDR. Returns 0, -E2BIG or -ENOMEM.
 int peer_info_add(char **info, const char *name, const char *value);
 

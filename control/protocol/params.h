@@ -7,7 +7,6 @@
 #include "control/protocol/options.h"
 
 struct config;
-struct connection;
 struct crew;
 struct tls_context;
 
@@ -55,8 +54,7 @@ struct session_params {
 
 // Reads the wrapping keys, timers, options string and peer-info from the configuration.
 // Returns 0, or a negative errno after logging file, line and cause.
-int session_params_init(struct session_params *params, const struct config *config,
-                        const struct connection *connection);
+int session_params_init(struct session_params *params, const struct config *config);
 void session_params_clear(struct session_params *params); // leaves `tls` and `crew` alone
 
 // For msg_peer.rekey_seconds.

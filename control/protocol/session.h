@@ -39,9 +39,8 @@ enum session_event_type {
     // Only with params.verify_metadata: `data` and `size` are the metadata of a tls-crypt-v2 client
     // key, from its type byte on. TLS waits for session_verdict().
     SESSION_METADATA,
-    // The chain in session_peer() passed the checks of the TLS context. This is the time to refresh
-    // revocation lists (session_verdict() consults them), to run tls-verify, and on a client to
-    // call session_set_login().
+    // The chain in session_peer() passed every check of the TLS context, revocation included.
+    // This is the time to run tls-verify, and on a client to call session_set_login().
     SESSION_CERTIFICATE,
     // The rest of session_peer() is there too, and the identity equals the first key's.
     SESSION_LOGIN,
