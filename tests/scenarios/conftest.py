@@ -1,0 +1,47 @@
+"""The fixtures of every scenario: `lab`, and `roles` to run it with Penstock at each end."""
+
+import os
+import signal
+
+import pytest
+
+from harness import PENSTOCK, STOCK, Lab, Roles
+
+
+def pytest_configure(config):
+    if os.geteuid() != 0:
+        raise pytest.UsageError("the scenarios make network namespaces, and so need root")
+    # Leave no namespace or daemon behind when a time limit ends the run.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
+@pytest.fixture
+def lab():
+    made = Lab()
+    try:
+        yield made
+    finally:
+        made.stop()
+        made.remove()
+
+
+@pytest.fixture(params=[Roles(PENSTOCK, STOCK), Roles(STOCK, PENSTOCK)],
+                ids=["as-server", "as-client"])
+def roles(request):
+    return request.param
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item, call):
+    """Stops the lab here, so that a crash fails the test itself and the logs are complete."""
+    report = (yield).get_result()
+    lab = getattr(item, "funcargs", {}).get("lab")
+    if lab is None or call.when == "teardown" or (call.when == "setup" and not report.failed):
+        return
+    faults = lab.stop()
+    if faults and report.passed:
+        report.outcome = "failed"
+        report.longrepr = "\n".join(faults)
+    if report.failed:
+        report.sections += [(f"log of {name}", text) for name, text in lab.logs().items()]
+        report.sections += [("faults", "\n".join(faults))] if faults else []
