@@ -109,7 +109,7 @@ struct msg_socket_open {
     uint32_t family;        // AF_INET or AF_INET6
     uint32_t ipv6_only;     // else AF_INET6 takes IPv4 too
     struct endpoint local;  // an unset address is the wildcard; the port is 0 or a configured one
-    struct endpoint remote; // SOCKET_TCP_OUT only
+    struct endpoint remote; // whom we call, over UDP too; unset on a server
 };
 
 struct msg_socket_opened {
@@ -142,48 +142,14 @@ struct msg_answer {
     int32_t error; // an errno
 };
 
-enum redirect_flag {
-    REDIRECT_ON = 1 << 0, // redirect-gateway or redirect-private
-    REDIRECT_IPV4 = 1 << 1,
-    REDIRECT_IPV6 = 1 << 2,
-    REDIRECT_DEF1 = 1 << 3,
-    REDIRECT_LOCAL = 1 << 4,
-    REDIRECT_AUTOLOCAL = 1 << 5,
-    REDIRECT_BLOCK_LOCAL = 1 << 6,
-};
-
-// Addresses that only the supervisor can work out.
-enum route_word {
-    ROUTE_GIVEN, // the address in the message
-    ROUTE_VPN_GATEWAY,
-    ROUTE_NET_GATEWAY,
-    ROUTE_REMOTE_HOST,
-};
-
-struct device_route {
-    struct ip_prefix prefix;
-    struct ip_addr gateway;
-    uint32_t prefix_word, gateway_word; // enum route_word
-    int32_t metric;                     // -1 for none
-};
-
-// The supervisor makes the device, runs `up`, adds the routes and runs `route-up`. A device that
-// is already up with the same settings is kept, which is all that persist-tun needs; one with
-// other settings is closed first. Unless the configuration pulls, only `remote` is believed.
-// The tail is `route_count` of device_route, then NUL-ended "name=value" strings for the scripts:
-// foreign_option_N, dns_*, OPENVPN_* and common_name.
+// The supervisor makes the device, runs `up`, adds the routes and runs `route-up`; with route-delay
+// it answers before the delay. A device that is already up with the same plan is kept, which is all
+// that persist-tun needs; one with another plan is closed first. The plan comes in a memfd, and is
+// believed only if the configuration pulls.
 struct msg_device {
-    struct endpoint remote;    // the host that our packets go to (a proxy, if any); may be unset
-    struct ip_prefix address4; // either may be unset
-    struct ip_prefix address6;
-    struct ip_addr peer4; // the far end in topology net30 and p2p
-    struct ip_addr gateway4, gateway6;
-    uint32_t mtu;
-    uint32_t redirect;    // enum redirect_flag
-    int32_t metric;       // route-metric, or -1
-    uint32_t route_delay; // seconds
-    uint32_t sndbuf, rcvbuf;
-    uint32_t route_count;
+    struct endpoint remote; // the host that our packets go to (a proxy, if any); may be unset
+    int32_t sndbuf, rcvbuf;
+    char common_name[RECORD_NAME_SIZE];
 };
 
 struct msg_device_ready {
