@@ -107,7 +107,7 @@ class Daemon(Process):
     def packets(self) -> dict[str, int]:
         """Packets received plus sent, by way: "fast", "socket", "stream", "host" and so on."""
         return {way: counts["received"]["packets"] + counts["sent"]["packets"]
-                for way, counts in self.status()["traffic"].items()}
+                for way, counts in self.status()["ways"].items()}
 
     def children(self) -> dict[str, int]:
         """Process ids, by "control", "dataplane" and "hooks"."""
