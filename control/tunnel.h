@@ -1,0 +1,151 @@
+// One peer, in any role: joins its session to the way its packets travel and to its twin in the
+// dataplane. It moves keys, follows floats, answers OCC messages, checks certificates (revocation
+// and tls-verify), keeps the timers, and has the supervisor keep a record for the next process.
+//
+// A life: tunnel_new(); tunnel_use_udp() or tunnel_use_stream(); tunnel_connect(), tunnel_accept()
+// or tunnel_listen(), or none of them for a static key; tunnel_attach(); tunnel_free().
+// Callbacks come only from the event loop, never from within these functions, and any of them may
+// call tunnel_free().
+#pragma once
+
+#include "control/control.h"
+#include "control/protocol/session.h"
+#include "control/udp.h"
+
+// Each has been logged by the time `ended` is called.
+enum tunnel_end {
+    TUNNEL_HANDSHAKE_TIMEOUT,
+    TUNNEL_HANDSHAKE_FAILED, // a refused certificate or verdict, or an error in TLS
+    TUNNEL_REVOKED,          // by a reload
+    TUNNEL_PING_RESTART,
+    TUNNEL_PING_EXIT,
+    TUNNEL_INACTIVE,
+    TUNNEL_SESSION_TIMEOUT,
+    TUNNEL_PEER_EXIT,     // an exit notice of either kind
+    TUNNEL_STREAM_CLOSED, // by the peer, or with a dataplane that crashed
+    TUNNEL_LOST,          // the dataplane could not hold it, or memory ran out
+    TUNNEL_LEFT,          // tunnel_leave() or tunnel_dismiss() is done
+    TUNNEL_END_COUNT,
+};
+
+// OpenVPN's word for it in logs, in the `signal` variable and in management states: "ping-restart".
+const char *tunnel_end_name(enum tunnel_end why);
+
+// Only `ended` is always needed, and `login` with a session.
+struct tunnel_ops {
+    // The peer's certificate has passed. Call session_set_login() if need be, then
+    // tunnel_verdict(). Without this callback the verdict is yes.
+    void (*certificate)(struct tunnel *tunnel, uint32_t attempt);
+    // SESSION_LOGIN: answer with tunnel_verdict(). For the first key, differences between the two
+    // options strings have been logged, and counted in `mismatches`.
+    void (*login)(struct tunnel *tunnel, uint32_t attempt);
+    // A control message other than EXIT.
+    void (*message)(struct tunnel *tunnel, const char *text);
+    // The dataplane accepts packets under a new key. The first has serial 1.
+    void (*key_ready)(struct tunnel *tunnel, uint32_t serial);
+    // The first authentic packet under a key has come: how a static-key peer is known to be there.
+    void (*key_used)(struct tunnel *tunnel, uint32_t serial);
+    // `peer.remote` has changed from `before`.
+    void (*moved)(struct tunnel *tunnel, const struct endpoint *before);
+    // The peer wants an address that another one has. Return true, with the other gone, to move.
+    bool (*may_displace)(struct tunnel *tunnel, const struct endpoint *wanted);
+    // penstockctl kick. Without this callback the daemon restarts, or with `halt` stops.
+    void (*kick)(struct tunnel *tunnel, bool halt);
+    // Fill in `record`, apart from `peer`, and add to `out` all that role->restore will need.
+    // Without this callback the peer does not outlive the process.
+    void (*save)(struct tunnel *tunnel, struct msg_peer_record *record, struct evbuffer *out);
+    // The last callback. The tunnel is inert, apart from tunnel_leave(): free it.
+    void (*ended)(struct tunnel *tunnel, enum tunnel_end why);
+};
+
+#define TUNNEL_NAME_SIZE 136
+
+// The owner may read these fields, and set the first two.
+struct tunnel {
+    // The owner's, which must outlive the tunnel. Timers follow changes to it at tunnel_attach()
+    // and tunnel_update().
+    const struct config *config;
+    void *owner;
+
+    struct control *control;
+    struct session *session; // or NULL. Call tunnel_wake() after using it directly
+    struct msg_peer peer;    // `remote`, `local` and `stream` always; the rest once attached
+    struct agreement agreement;
+    bool attached;
+    bool leaving; // since tunnel_leave() or tunnel_dismiss()
+    unsigned mismatches;
+    char name[TUNNEL_NAME_SIZE]; // what its log lines start with: empty, or ending in a space
+    // For scripts: the peer's certificates and peer-info. NULL if no hook would see them.
+    struct variables *variables;
+};
+
+// Returns NULL without memory.
+struct tunnel *tunnel_new(struct control *control, const struct config *config,
+                          const struct tunnel_ops *ops, void *owner);
+// Deletes the peer from the dataplane and closes its stream. Accepts NULL.
+void tunnel_free(struct tunnel *tunnel);
+void tunnel_set_name(struct tunnel *tunnel, const char *name); // without the space
+
+// Packets go through udp_send(). `remote` is NULL for a static-key peer that has yet to call.
+// `local` may be as bound: the address is then taken from the peer's first authentic packet.
+void tunnel_use_udp(struct tunnel *tunnel, const struct endpoint *remote,
+                    const struct endpoint *local);
+// Hands a connected TCP socket, at a packet boundary, to the dataplane, and closes it here in any
+// case. Returns 0 or a negative errno.
+int tunnel_use_stream(struct tunnel *tunnel, int fd);
+
+// Each makes the session. `params` must outlive the tunnel, and have `wake` set to tunnel_wake.
+// The first two return 0, or -EPROTO if session_connect() or session_accept() refused.
+int tunnel_connect(struct tunnel *tunnel, const struct session_params *params);
+int tunnel_accept(struct tunnel *tunnel, const struct session_params *params,
+                  const struct datagram *datagram);
+// Accepts the first packet of the stream, which must come within hand-window.
+void tunnel_listen(struct tunnel *tunnel, const struct session_params *params);
+
+// Returns as session_receive() does. The caller checks where the datagram came from; but if it is
+// authentic and `may_float` is configured, a tunnel that is not attached yet follows it.
+int tunnel_receive(struct tunnel *tunnel, const struct datagram *datagram);
+
+// These are the session's functions of the same name, followed by tunnel_wake().
+void tunnel_verdict(struct tunnel *tunnel, uint32_t attempt, bool accepted);
+int tunnel_send(struct tunnel *tunnel, const char *message);
+void tunnel_wake(void *tunnel);
+
+// Makes the peer in the dataplane, from `config` and `agreement`, and lets the session make keys.
+// `slot` must be free; it is 0 but on a server. With no session, give the agreement's `cipher`
+// and WIRE_PEER_ID_NONE, and then the key to tunnel_add_key().
+void tunnel_attach(struct tunnel *tunnel, uint32_t slot, const struct agreement *agreement);
+void tunnel_add_key(struct tunnel *tunnel, struct msg_key *key); // fills in key->key.peer
+void tunnel_add_route(struct tunnel *tunnel, const struct ip_prefix *prefix);
+// After a change to `config`, such as to timers or the shaper. The data format stays.
+void tunnel_update(struct tunnel *tunnel);
+// Has `save` called soon. The tunnel does this itself whenever its own part changes.
+void tunnel_save(struct tunnel *tunnel);
+
+// Sends the exit notice that explicit-exit-notify asks for, and ends after its seconds; with none,
+// or with no key yet, it ends right away. It may also be called from `ended`, which then comes
+// once more.
+void tunnel_leave(struct tunnel *tunnel);
+// Stops all data at once, sends `message`, and ends when that is acknowledged or after 5 s.
+// Nothing that the peer does can put that off. `ended` is the only callback still to come.
+void tunnel_dismiss(struct tunnel *tunnel, const char *message);
+
+struct tunnel_traffic {
+    uint64_t bytes_received, bytes_sent; // OpenVPN packets, data and control
+    uint64_t last_ms;                    // clock_ms() when the peer was last heard
+};
+
+struct tunnel_traffic tunnel_traffic(const struct tunnel *tunnel);
+
+// A peer that an earlier process left in the dataplane.
+struct tunnel_saved {
+    const struct msg_peer_restore *restore;
+    const void *data; // what `save` added, aligned for any struct and followed by a NUL
+    size_t size;
+    const struct tunnel_record *record;
+};
+
+// On a new tunnel, in place of all calls up to tunnel_attach(). `params` is NULL for a static key.
+// The tunnel keeps still until the role is started and any UDP socket is open. Returns 0 or -EINVAL.
+int tunnel_restore(struct tunnel *tunnel, const struct session_params *params,
+                   const struct tunnel_saved *saved);
