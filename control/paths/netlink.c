@@ -43,6 +43,11 @@ void netlink_close(struct netlink *netlink)
     free(netlink);
 }
 
+int netlink_fd(const struct netlink *netlink)
+{
+    return mnl_socket_get_fd(netlink->socket);
+}
+
 struct nlmsghdr *netlink_begin(struct netlink *netlink, uint16_t type, uint16_t flags,
                                const void *header, size_t header_size)
 {
@@ -89,8 +94,8 @@ int netlink_request(struct netlink *netlink, netlink_reader *reader, void *conte
         return fail(netlink, -errno, "");
     for (;;) {
         const struct nlmsghdr *message = (const struct nlmsghdr *)netlink->answer;
-        int left = (int)recv(mnl_socket_get_fd(netlink->socket), netlink->answer,
-                             sizeof(netlink->answer), MSG_DONTWAIT);
+        int left =
+            (int)recv(netlink_fd(netlink), netlink->answer, sizeof(netlink->answer), MSG_DONTWAIT);
 
         if (left < 0)
             return fail(netlink, -errno, "");

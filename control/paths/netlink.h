@@ -17,6 +17,8 @@ typedef void netlink_reader(const struct nlmsghdr *message, void *context);
 // `bus` is NETLINK_ROUTE or NETLINK_NETFILTER. Returns NULL and sets errno on failure.
 struct netlink *netlink_open(int bus);
 void netlink_close(struct netlink *netlink);
+// Interface ioctls work on any socket, and so on this one.
+int netlink_fd(const struct netlink *netlink);
 
 // Starts a request, with room for 4 KB of mnl_attr_put(). `header` is the family's own, such as a
 // struct rtmsg. `flags` need not have NLM_F_REQUEST or NLM_F_ACK; NLM_F_DUMP asks for a dump.

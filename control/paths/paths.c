@@ -1,0 +1,108 @@
+#include "control/paths/paths.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+
+#include "common/log.h"
+#include "control/paths/conntrack.h"
+#include "control/paths/state.h"
+
+static const struct ipc_route dataplane_routes[] = {
+    {MSG_PORT_STATE, sizeof(struct msg_port_state), ports_on_state},
+    {MSG_HOP_WANTED, sizeof(struct ip_addr), bypass_on_hop_wanted},
+    {0},
+};
+
+static struct paths *create(struct event_base *base, const struct paths_settings *settings)
+{
+    struct paths *paths = calloc(1, sizeof(*paths));
+
+    if (paths) {
+        paths->base = base;
+        paths->settings = *settings;
+        paths->settings.dpdk = NULL;
+        paths->settings.bypass = NULL;
+        paths->settings.kept = NULL;
+        TAILQ_INIT(&paths->all);
+        paths->peers = calloc(settings->max_peers, sizeof(struct peer_path *));
+        paths->conntrack = conntrack_open();
+        paths->netlink = netlink_open(NETLINK_ROUTE);
+    }
+    if (paths && paths->peers && paths->conntrack && paths->netlink && watch_open(paths) == 0)
+        return paths;
+    log_error("cannot watch the host's network: %s", strerror(errno));
+    paths_close(paths);
+    return NULL;
+}
+
+struct paths *paths_open(struct event_base *base, const struct paths_settings *settings)
+{
+    struct paths *paths = create(base, settings);
+    int error = 0;
+
+    if (!paths)
+        return NULL;
+    for (unsigned i = 0; i < settings->dpdk_count && i < MAX_PORTS && !error; i++)
+        error = mirror_open(paths, &paths->ports[i], &settings->dpdk[i], settings->kept);
+    if (!error && settings->kept)
+        ports_adopt(paths, settings->kept);
+    if (!error)
+        error = bypass_open(paths, settings->bypass, settings->bypass_count);
+    if (!error)
+        return paths;
+    paths_close(paths);
+    return NULL;
+}
+
+void paths_close(struct paths *paths)
+{
+    if (!paths)
+        return;
+    paths->dataplane = NULL;
+    peers_forget(paths);
+    bypass_free(paths);
+    ports_free(paths);
+    links_free(paths);
+    watch_free(paths);
+    conntrack_close(paths->conntrack);
+    netlink_close(paths->netlink);
+    free(paths->peers);
+    free(paths);
+}
+
+void paths_keep(struct paths *paths, struct paths_kept *kept)
+{
+    *kept = (struct paths_kept){0};
+    for (const struct port *port = paths->ports; port < paths->ports + MAX_PORTS; port++) {
+        if (port->state == PORT_FREE)
+            continue;
+        fcntl(port->fd, F_SETFD, 0);
+        kept->ports[kept->count++] = (struct paths_kept_port){port->fd, port->about.ifindex,
+                                                              port->dpdk, port->about.generic};
+    }
+}
+
+void paths_keep_undo(struct paths *paths)
+{
+    for (const struct port *port = paths->ports; port < paths->ports + MAX_PORTS; port++)
+        if (port->state != PORT_FREE)
+            fcntl(port->fd, F_SETFD, FD_CLOEXEC);
+}
+
+void paths_set_dataplane(struct paths *paths, struct ipc *dataplane)
+{
+    paths->dataplane = NULL;
+    peers_forget(paths);
+    bypass_forget(paths);
+    paths->dataplane = dataplane;
+    if (dataplane)
+        ipc_add_routes(dataplane, dataplane_routes, paths);
+    ports_follow_dataplane(paths);
+}
+
+void paths_set_tunnel(struct paths *paths, unsigned ifindex)
+{
+    paths->tunnel = ifindex;
+    watch_sweep_soon(paths);
+}

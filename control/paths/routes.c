@@ -1,0 +1,131 @@
+// Questions to the kernel's routing tables.
+#include <errno.h>
+#include <linux/rtnetlink.h>
+#include <netinet/in.h>
+#include <stdlib.h>
+
+#include "control/paths/state.h"
+
+#define DUMP_TRIES 3
+
+static void read_route(const struct nlmsghdr *message, void *context)
+{
+    const struct nlattr *fields[RTA_ENCAP + 1], *metrics[RTAX_MTU + 1];
+    const struct rtmsg *header =
+        netlink_parse(message, sizeof(*header), fields, ARRAY_SIZE(fields));
+    struct route *route = context;
+    uint8_t via[sizeof(struct rtvia) + sizeof(struct in6_addr)];
+
+    if (!header)
+        return;
+    netlink_parse_nested(fields[RTA_METRICS], metrics, ARRAY_SIZE(metrics));
+    route->type = header->rtm_type;
+    route->ifindex = netlink_get_u32(fields[RTA_OIF]);
+    route->mtu = netlink_get_u32(metrics[RTAX_MTU]);
+    route->encapsulated = fields[RTA_ENCAP];
+    netlink_get_ip(fields[RTA_PREFSRC], &route->source);
+    netlink_get_ip(fields[RTA_GATEWAY], &route->next);
+    // An IPv6 gateway on an IPv4 route.
+    if (netlink_get_bytes(fields[RTA_VIA], via, sizeof(via)))
+        route->next = ip_from_bytes(AF_INET6, via + sizeof(struct rtvia));
+}
+
+// Policy rules and multipath hashing may look at any of these.
+static void describe_sender(const struct paths *paths, struct nlmsghdr *request,
+                            const struct endpoint *to, const struct endpoint *from)
+{
+    struct rtmsg *header = mnl_nlmsg_get_payload(request);
+
+    if (ip_is_set(&from->addr) && ip_family(&from->addr) == header->rtm_family) {
+        header->rtm_src_len = header->rtm_dst_len;
+        netlink_put_ip(request, RTA_SRC, &from->addr);
+    }
+    mnl_attr_put_u32(request, RTA_MARK, paths->settings.mark);
+    mnl_attr_put_u8(request, RTA_IP_PROTO, IPPROTO_UDP);
+    mnl_attr_put_u16(request, RTA_SPORT, htobe16(from->port));
+    mnl_attr_put_u16(request, RTA_DPORT, htobe16(to->port));
+}
+
+int route_get(struct paths *paths, const struct endpoint *to, const struct endpoint *from,
+              struct route *route)
+{
+    struct rtmsg header = {.rtm_family = (uint8_t)ip_family(&to->addr),
+                           .rtm_dst_len = (uint8_t)(ip_size(&to->addr) * 8)};
+    unsigned ifindex = from && paths->bound_ifindex ? paths->bound_ifindex : to->scope;
+    struct nlmsghdr *request =
+        netlink_begin(paths->netlink, RTM_GETROUTE, 0, &header, sizeof(header));
+
+    netlink_put_ip(request, RTA_DST, &to->addr);
+    if (ifindex)
+        mnl_attr_put_u32(request, RTA_OIF, ifindex);
+    if (from)
+        describe_sender(paths, request, to, from);
+    *route = (struct route){.next = to->addr};
+    return netlink_request(paths->netlink, read_route, route);
+}
+
+struct dump {
+    struct table_route *routes;
+    int count, capacity;
+    bool failed;
+};
+
+static void append(struct dump *dump, const struct table_route *route)
+{
+    if (dump->count == dump->capacity) {
+        int capacity = dump->capacity * 2 + 64;
+        struct table_route *larger = reallocarray(dump->routes, (size_t)capacity, sizeof(*larger));
+
+        if (!larger) {
+            dump->failed = true;
+            return;
+        }
+        dump->routes = larger;
+        dump->capacity = capacity;
+    }
+    dump->routes[dump->count++] = *route;
+}
+
+static void collect_route(const struct nlmsghdr *message, void *context)
+{
+    static const uint8_t zeros[16];
+    const struct nlattr *fields[RTA_PRIORITY + 1];
+    const struct rtmsg *header =
+        netlink_parse(message, sizeof(*header), fields, ARRAY_SIZE(fields));
+
+    if (!header || (header->rtm_family != AF_INET && header->rtm_family != AF_INET6) ||
+        (header->rtm_table != RT_TABLE_MAIN && header->rtm_table != RT_TABLE_LOCAL) ||
+        (header->rtm_flags & RTM_F_CLONED))
+        return;
+
+    // A route that holds only for some sources or classes is not simply "through" its interface.
+    bool conditional = header->rtm_src_len || header->rtm_tos;
+    struct table_route route = {
+        .prefix = {ip_from_bytes(header->rtm_family, zeros), header->rtm_dst_len},
+        .table = header->rtm_table,
+        .type = header->rtm_type,
+        .metric = netlink_get_u32(fields[RTA_PRIORITY]),
+        .ifindex = conditional ? 0 : netlink_get_u32(fields[RTA_OIF]),
+    };
+
+    netlink_get_ip(fields[RTA_DST], &route.prefix.addr);
+    if (ip_family(&route.prefix.addr) == header->rtm_family)
+        append(context, &route);
+}
+
+int routes_dump(struct paths *paths, struct table_route **routes)
+{
+    struct dump dump = {0};
+    int error = -EINTR;
+
+    for (int i = 0; i < DUMP_TRIES && error == -EINTR; i++) {
+        dump.count = 0;
+        netlink_begin(paths->netlink, RTM_GETROUTE, NLM_F_DUMP, &(struct rtmsg){0},
+                      sizeof(struct rtmsg));
+        error = netlink_request(paths->netlink, collect_route, &dump);
+    }
+    *routes = dump.routes;
+    if (dump.failed)
+        return -ENOMEM;
+    return error ? error : dump.count;
+}

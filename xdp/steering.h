@@ -1,0 +1,37 @@
+// Loads the XDP program, attaches it and fills its tables. One program serves every port.
+// Functions that return int give 0, a descriptor, or a negative errno.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "common/msg_dataplane.h"
+#include "xdp/maps.h"
+
+struct steering;
+
+// Returns NULL and sets errno on failure.
+struct steering *steering_load(uint32_t max_flows);
+void steering_free(struct steering *steering);
+
+// Returns a link. The program stays attached for as long as that is open.
+int steering_attach(struct steering *steering, unsigned ifindex, bool generic);
+// Takes over a link from an earlier program, which does not reset the NIC.
+int steering_adopt(struct steering *steering, int link);
+
+// `sockets` are bound AF_XDP sockets, by queue. The table holds no reference that keeps them open.
+int steering_open_port(struct steering *steering, unsigned port, unsigned ifindex,
+                       const int *sockets, unsigned count);
+void steering_limit_port(struct steering *steering, unsigned port, uint32_t max_packet);
+void steering_close_port(struct steering *steering, unsigned port);
+
+int steering_add_flow(struct steering *steering, const struct endpoint *remote,
+                      const struct endpoint *local, struct steer_flow flow);
+// Leaves the flow alone if another slot has added it since.
+void steering_delete_flow(struct steering *steering, const struct endpoint *remote,
+                          const struct endpoint *local, uint32_t slot);
+
+// Replaces all rules, of which there may be STEER_MAX_RULES. Packets over `mtu` are left to the
+// kernel. After a failure all are.
+int steering_set_bypass(struct steering *steering, const struct bypass_rule *rules, size_t count,
+                        uint32_t mtu);
