@@ -40,8 +40,8 @@ static void run_at(struct watch *watch, uint64_t when_ms)
 {
     uint64_t now = clock_ms(), delay = when_ms > now ? when_ms - now : 0;
 
-    evtimer_add(watch->timer,
-                &(struct timeval){(time_t)(delay / 1000), (suseconds_t)(delay % 1000 * 1000)});
+    event_add(watch->timer,
+              &(struct timeval){(time_t)(delay / 1000), (suseconds_t)(delay % 1000 * 1000)});
 }
 
 static void schedule(struct watch *watch)
