@@ -1,0 +1,52 @@
+// How the packet pools lie in memory. Only this folder needs to know.
+//
+// Each small buffer has a 4 KB page to itself, because a zero-copy AF_XDP frame may not cross
+// one. Its place in the page varies, so that a burst's headers do not all want one cache set.
+#pragma once
+
+#include "dataplane/link/memory.h"
+
+#define POOL_PAGE 4096U
+#define POOL_XDP_HEADROOM 256 // the kernel's, in front of a received frame
+#define POOL_CHUNK (POOL_XDP_HEADROOM + PACKET_SMALL_MAX)
+#define POOL_SMALL_ROOM (POOL_CHUNK + PACKET_TAILROOM)
+#define POOL_OBJECT_HEADER CACHE_LINE // rte_mempool's, in front of each mbuf
+#define POOL_COLOURS \
+    ((POOL_PAGE - POOL_OBJECT_HEADER - sizeof(struct rte_mbuf) - POOL_SMALL_ROOM) / CACHE_LINE + 1)
+
+struct pool_area {
+    uint8_t *base;
+    size_t size;
+};
+
+// All the small buffers. AF_XDP sockets register it as their UMEM.
+extern struct pool_area pool_small_area;
+
+// Before DPDK starts, since its drivers could fill the table of pool types.
+void pool_register(void);
+
+// The bytes that the small buffers will take.
+size_t pool_small_size(const struct msg_dp_start *start);
+
+// With `dma`, the small buffers come from DPDK's heap, which is mapped for its devices.
+// `node` is the NUMA node to prefer, or -1. Returns 0 or a negative errno.
+int pool_create(const struct msg_dp_start *start, bool dma, int node);
+
+// The small buffer that holds this offset into pool_small_area.
+static inline struct rte_mbuf *pool_buffer_at(uint64_t offset)
+{
+    uint32_t page = (uint32_t)(offset / POOL_PAGE);
+
+    return (struct rte_mbuf *)(pool_small_area.base + (size_t)page * POOL_PAGE +
+                               page % POOL_COLOURS * CACHE_LINE + POOL_OBJECT_HEADER);
+}
+
+// The offset of a small buffer's first byte of room, without reading the mbuf.
+static inline uint64_t pool_offset_of(const struct rte_mbuf *buffer)
+{
+    return (uint64_t)((const uint8_t *)(buffer + 1) - pool_small_area.base);
+}
+
+// Both free their argument, and return NULL if buffers are short.
+struct rte_mbuf *pool_chain(struct rte_mbuf *packet); // to a chain of small buffers
+struct rte_mbuf *pool_unchain(struct rte_mbuf *chain);

@@ -1,0 +1,365 @@
+// A port on a NIC that the kernel keeps, with an AF_XDP socket on each of its queues.
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "common/log.h"
+#include "dataplane/link/driver.h"
+#include "dataplane/link/pool.h"
+#include "dataplane/link/xsk.h"
+
+#define FILL_BATCH 32U
+#define FILL_MIN 64U
+#define DROP_CHECK_POLLS 16384
+
+// Drivers may keep 320 bytes of a buffer for the kernel's own use, and chain as few as eight.
+#define SINGLE_BUFFER_MTU (PACKET_SMALL_MAX - 320 - FRAME_OVERHEAD)
+#define MULTI_BUFFER_MTU 13000
+
+// The kernel lets go of a zero-copy queue some time after its socket is closed.
+#define RELEASE_PAUSE_US 200000
+
+struct xdp_queue {
+    // The receiving worker's.
+    alignas(CACHE_LINE) struct xsk_ring fill;
+    struct xsk_ring rx;
+    int fd;
+    unsigned polls_to_drop_check;
+    uint64_t drops_counted;
+    // The sending worker's.
+    alignas(CACHE_LINE) struct xsk_ring tx;
+    struct xsk_ring completion;
+    uint32_t tx_taken; // the kernel's index at the last push
+};
+
+struct xdp_port {
+    struct port port;
+    unsigned depth; // the buffers that each queue keeps for receiving
+    // The mbuf's `port` field while the kernel has the buffer. Closing a socket returns nothing.
+    uint16_t lent;
+    struct xdp_queue queues[];
+};
+
+static struct xdp_port *xdp_port_of(const struct port *port)
+{
+    return CONTAINER_OF(port, struct xdp_port, port);
+}
+
+static void refill(const struct xdp_port *xdp, struct xdp_queue *queue)
+{
+    struct rte_mbuf *buffers[FILL_BATCH];
+    uint32_t first = queue->fill.next;
+
+    while (queue->fill.next - queue->rx.next + FILL_BATCH <= xdp->depth &&
+           rte_mempool_get_bulk(packet_pool_small, (void **)buffers, FILL_BATCH) == 0) {
+        for (unsigned i = 0; i < FILL_BATCH; i++) {
+            buffers[i]->port = xdp->lent;
+            *xsk_ring_address(&queue->fill, queue->fill.next++) = pool_offset_of(buffers[i]);
+        }
+    }
+    if (queue->fill.next != first)
+        xsk_ring_publish(&queue->fill);
+    if (xsk_ring_needs_wakeup(&queue->fill))
+        recv(queue->fd, NULL, 0, MSG_DONTWAIT);
+}
+
+static struct rte_mbuf *take_buffer(const struct xdp_desc *descriptor)
+{
+    uint64_t offset = (descriptor->addr & XSK_UNALIGNED_BUF_ADDR_MASK) +
+                      (descriptor->addr >> XSK_UNALIGNED_BUF_OFFSET_SHIFT);
+    struct rte_mbuf *buffer = pool_buffer_at(offset);
+
+    rte_prefetch0(pool_small_area.base + offset);
+    buffer->port = RTE_MBUF_PORT_INVALID;
+    packet_reset(buffer, offset - pool_offset_of(buffer), descriptor->len);
+    return buffer;
+}
+
+// The kernel publishes all the pieces of a frame together.
+static struct rte_mbuf *take_chain(struct xdp_queue *queue, struct rte_mbuf *head, uint32_t end)
+{
+    bool more = true;
+
+    for (struct rte_mbuf *tail = head; more && queue->rx.next != end; tail = tail->next) {
+        const struct xdp_desc *descriptor = xsk_ring_descriptor(&queue->rx, queue->rx.next++);
+
+        tail->next = take_buffer(descriptor);
+        head->nb_segs++;
+        more = descriptor->options & XDP_PKT_CONTD;
+    }
+    return pool_unchain(head);
+}
+
+// Asking takes a system call, so it is done soon only after the queue was nearly out of buffers.
+static void count_overflow(struct xdp_queue *queue, uint32_t end, struct worker_counters *counters)
+{
+    if (queue->fill.next - end < FILL_BATCH && queue->polls_to_drop_check > 8)
+        queue->polls_to_drop_check = 8;
+    if (queue->polls_to_drop_check-- > 0)
+        return;
+
+    uint64_t drops = xsk_drop_count(queue->fd);
+
+    if (drops > queue->drops_counted) {
+        count_drops(counters, DROP_PORT_RECEIVE, drops - queue->drops_counted);
+        queue->drops_counted = drops;
+    }
+    queue->polls_to_drop_check = DROP_CHECK_POLLS;
+}
+
+static unsigned xdp_receive(struct port *port, unsigned index, struct rte_mbuf **frames,
+                            unsigned max, struct worker_counters *counters)
+{
+    struct xdp_port *xdp = xdp_port_of(port);
+    struct xdp_queue *queue = &xdp->queues[index];
+    uint32_t first = queue->rx.next, end = xsk_ring_kernel_index(&queue->rx);
+    unsigned count = 0;
+
+    count_overflow(queue, end, counters);
+    while (count < max && queue->rx.next != end) {
+        const struct xdp_desc *descriptor = xsk_ring_descriptor(&queue->rx, queue->rx.next++);
+        struct rte_mbuf *frame = take_buffer(descriptor);
+
+        if (unlikely(descriptor->options & XDP_PKT_CONTD))
+            frame = take_chain(queue, frame, end);
+        if (likely(frame))
+            frames[count++] = frame;
+        else
+            count_drops(counters, DROP_NO_BUFFER, 1);
+    }
+    if (queue->rx.next != first)
+        xsk_ring_publish(&queue->rx);
+    refill(xdp, queue);
+    return count;
+}
+
+static unsigned xdp_enqueue(struct port *port, unsigned index, struct rte_mbuf **frames,
+                            unsigned count)
+{
+    struct xdp_port *xdp = xdp_port_of(port);
+    struct xdp_queue *queue = &xdp->queues[index];
+    unsigned taken = 0;
+
+    // Counting up to the completions, not the kernel's index, keeps that ring from filling too.
+    while (taken < count &&
+           queue->tx.next - queue->completion.next + frames[taken]->nb_segs <= XSK_RING_SIZE) {
+        struct rte_mbuf *piece = frames[taken++];
+
+        for (unsigned left = piece->nb_segs; left > 0; left--) {
+            *xsk_ring_descriptor(&queue->tx, queue->tx.next++) = (struct xdp_desc){
+                .addr = pool_offset_of(piece) + piece->data_off,
+                .len = piece->data_len,
+                .options = left > 1 ? XDP_PKT_CONTD : 0,
+            };
+            piece->port = xdp->lent;
+            if (unlikely(left > 1)) { // each piece completes, and is freed, by itself
+                struct rte_mbuf *next = piece->next;
+
+                piece->next = NULL;
+                piece->nb_segs = 1;
+                piece = next;
+            }
+        }
+    }
+    xsk_ring_publish(&queue->tx);
+    return taken;
+}
+
+static void collect_sent(struct xdp_queue *queue)
+{
+    struct xsk_ring *ring = &queue->completion;
+    uint32_t end = xsk_ring_kernel_index(ring);
+
+    while (ring->next != end) {
+        struct rte_mbuf *buffers[PORT_BURST];
+        unsigned count = RTE_MIN(end - ring->next, (unsigned)PORT_BURST);
+
+        for (unsigned i = 0; i < count; i++) {
+            buffers[i] = pool_buffer_at(*xsk_ring_address(ring, ring->next++));
+            buffers[i]->port = RTE_MBUF_PORT_INVALID;
+        }
+        rte_mempool_put_bulk(packet_pool_small, (void **)buffers, count);
+        xsk_ring_publish(ring);
+    }
+}
+
+// In copy mode the call itself sends, and stops at its budget or at a frame that the device drops.
+static void send_copies(struct xdp_queue *queue, struct worker_counters *counters)
+{
+    uint32_t taken = xsk_ring_kernel_index(&queue->tx);
+
+    while (taken != queue->tx.next) {
+        uint32_t before = taken;
+
+        if (send(queue->fd, NULL, 0, MSG_DONTWAIT) < 0 && errno == EBUSY)
+            count_drops(counters, DROP_PORT_FULL, 1);
+        taken = xsk_ring_kernel_index(&queue->tx);
+        if (taken == before)
+            break;
+    }
+}
+
+static struct push_result xdp_push(struct port *port, unsigned index,
+                                   struct worker_counters *counters)
+{
+    struct xdp_queue *queue = &xdp_port_of(port)->queues[index];
+    uint32_t before = queue->tx_taken;
+
+    if (!port->state.zero_copy)
+        send_copies(queue, counters);
+    else if (xsk_ring_kernel_index(&queue->tx) != queue->tx.next &&
+             xsk_ring_needs_wakeup(&queue->tx))
+        send(queue->fd, NULL, 0, MSG_DONTWAIT);
+    collect_sent(queue);
+    queue->tx_taken = xsk_ring_kernel_index(&queue->tx);
+    return (struct push_result){
+        .moved = queue->tx_taken - before,
+        .waiting = queue->tx.next - queue->tx_taken,
+        .in_flight = queue->completion.next != queue->tx.next,
+    };
+}
+
+static int xdp_queue_fd(const struct port *port, unsigned index)
+{
+    return xdp_port_of(port)->queues[index].fd;
+}
+
+static bool xdp_arm(struct port *port, unsigned index)
+{
+    const struct xdp_queue *queue = &xdp_port_of(port)->queues[index];
+
+    return xsk_ring_kernel_index(&queue->rx) == queue->rx.next;
+}
+
+// The interface is the kernel's, and the sockets take whatever max_mtu allows.
+static int xdp_set_mtu(struct port *port, unsigned mtu)
+{
+    return 0;
+}
+
+static void xdp_close(struct port *port)
+{
+    struct xdp_port *xdp = xdp_port_of(port);
+
+    for (unsigned i = 0; i < port->state.queue_count; i++) {
+        struct xdp_queue *queue = &xdp->queues[i];
+
+        xsk_ring_unmap(&queue->fill);
+        xsk_ring_unmap(&queue->rx);
+        xsk_ring_unmap(&queue->tx);
+        xsk_ring_unmap(&queue->completion);
+        close(queue->fd);
+    }
+    if (port->state.zero_copy)
+        usleep(RELEASE_PAUSE_US);
+    for (size_t offset = 0; offset < pool_small_area.size; offset += POOL_PAGE) {
+        struct rte_mbuf *buffer = pool_buffer_at(offset);
+
+        if (buffer->port == xdp->lent) {
+            buffer->port = RTE_MBUF_PORT_INVALID;
+            packet_free(buffer);
+        }
+    }
+    free(xdp);
+}
+
+static const struct port_driver xdp_driver = {
+    .receive = xdp_receive,
+    .enqueue = xdp_enqueue,
+    .push = xdp_push,
+    .queue_fd = xdp_queue_fd,
+    .arm = xdp_arm,
+    .set_mtu = xdp_set_mtu,
+    .close = xdp_close,
+};
+
+// Returns the best flags that the kernel and the NIC's driver accept, or a negative errno.
+static int bind_first_queue(int fd, const struct msg_port *request)
+{
+    static const int modes[] = {XDP_ZEROCOPY | XDP_USE_SG, XDP_ZEROCOPY, XDP_COPY | XDP_USE_SG,
+                                XDP_COPY};
+    int error = -EMSGSIZE;
+
+    for (size_t i = 0; i < ARRAY_SIZE(modes) && error != -EBUSY; i++) {
+        if ((modes[i] & XDP_ZEROCOPY) && request->generic)
+            continue;
+        if (request->mtu > (modes[i] & XDP_USE_SG ? MULTI_BUFFER_MTU : SINGLE_BUFFER_MTU)) {
+            error = -EMSGSIZE;
+            continue;
+        }
+        error = xsk_bind(fd, request->ifindex, 0, modes[i]);
+        if (error == 0)
+            return modes[i];
+    }
+    return error;
+}
+
+static int open_queues(struct xdp_port *xdp, const struct msg_port *request)
+{
+    struct msg_port_state *state = &xdp->port.state;
+    int mode = 0;
+
+    for (unsigned i = 0; i < state->queue_count; i++) {
+        struct xdp_queue *queue = &xdp->queues[i];
+        int result = xsk_set_up(queue->fd, &(struct xsk_rings){&queue->fill, &queue->rx, &queue->tx,
+                                                               &queue->completion});
+
+        if (result < 0)
+            return result;
+        refill(xdp, queue);
+        if (i == 0)
+            result = mode = bind_first_queue(queue->fd, request);
+        else
+            result = xsk_bind(queue->fd, request->ifindex, i, mode);
+        if (result < 0)
+            return result;
+        state->zero_copy = (mode & XDP_ZEROCOPY) != 0;
+    }
+    state->link_up = 1;
+    state->max_mtu = mode & XDP_USE_SG ? MULTI_BUFFER_MTU : SINGLE_BUFFER_MTU;
+    return 0;
+}
+
+// A third of what is free, which leaves buffers for sending and for the next port.
+static unsigned receive_depth(unsigned queue_count)
+{
+    unsigned share = rte_mempool_avail_count(packet_pool_small) / 3 / queue_count;
+
+    return RTE_MAX(RTE_MIN(share, XSK_RING_SIZE), FILL_MIN);
+}
+
+int port_open_xdp(struct port **port, const struct msg_port *request, const int *sockets,
+                  unsigned socket_count, unsigned worker_count)
+{
+    if (socket_count == 0)
+        return -EINVAL;
+
+    struct xdp_port *xdp = port_create(sizeof(*xdp) + socket_count * sizeof(xdp->queues[0]),
+                                       &xdp_driver, request->port, request->name, worker_count);
+
+    if (!xdp) {
+        for (unsigned i = 0; i < socket_count; i++)
+            close(sockets[i]);
+        return -ENOMEM;
+    }
+    // Never a DPDK port's id, nor the mark of a port that is about to be replaced by this one.
+    static uint16_t opened;
+
+    xdp->lent = 0x4000 | opened++ % 0x4000;
+    xdp->depth = receive_depth(socket_count);
+    xdp->port.mtu = request->mtu;
+    port_set_queue_count(&xdp->port, socket_count);
+    for (unsigned i = 0; i < socket_count; i++)
+        xdp->queues[i].fd = sockets[i];
+
+    int error = open_queues(xdp, request);
+
+    if (error < 0) {
+        // The supervisor tells the user, along with what it will do instead.
+        log_debug("%s: cannot set up AF_XDP: %s", xdp->port.name, strerror(-error));
+        xdp_close(&xdp->port);
+        return error;
+    }
+    *port = &xdp->port;
+    return 0;
+}

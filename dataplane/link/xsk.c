@@ -1,0 +1,122 @@
+// libxdp insists on creating its sockets, which takes a privilege that the dataplane has given up.
+// So this sets up the ones that the supervisor sends.
+#include "dataplane/link/xsk.h"
+
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "dataplane/link/pool.h"
+
+#ifndef XDP_MAX_TX_SKB_BUDGET
+#define XDP_MAX_TX_SKB_BUDGET 9 // Linux 6.17
+#endif
+
+// The kernel frees a closed socket's queue in the background.
+#define BIND_TRIES 200
+#define BIND_PAUSE_US 10000
+
+static int set_option(int fd, int level, int option, int value)
+{
+    return setsockopt(fd, level, option, &value, sizeof(value)) < 0 ? -errno : 0;
+}
+
+static int map_ring(int fd, struct xsk_ring *ring, const struct xdp_ring_offset *layout,
+                    off_t page_offset, size_t entry_size, bool we_produce)
+{
+    size_t size = layout->desc + XSK_RING_SIZE * entry_size;
+    uint8_t *map =
+        mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, fd, page_offset);
+
+    if (map == MAP_FAILED)
+        return -errno;
+    *ring = (struct xsk_ring){
+        .ours = (void *)(map + (we_produce ? layout->producer : layout->consumer)),
+        .kernels = (void *)(map + (we_produce ? layout->consumer : layout->producer)),
+        .flags = (void *)(map + layout->flags),
+        .entries = map + layout->desc,
+        .map = map,
+        .map_size = size,
+    };
+    return 0;
+}
+
+static int map_rings(int fd, const struct xsk_rings *rings)
+{
+    struct xdp_mmap_offsets layout;
+    socklen_t size = sizeof(layout);
+
+    if (getsockopt(fd, SOL_XDP, XDP_MMAP_OFFSETS, &layout, &size) < 0)
+        return -errno;
+
+    int error =
+        map_ring(fd, rings->fill, &layout.fr, XDP_UMEM_PGOFF_FILL_RING, sizeof(uint64_t), true);
+
+    if (error == 0)
+        error = map_ring(fd, rings->completion, &layout.cr, XDP_UMEM_PGOFF_COMPLETION_RING,
+                         sizeof(uint64_t), false);
+    if (error == 0)
+        error =
+            map_ring(fd, rings->rx, &layout.rx, XDP_PGOFF_RX_RING, sizeof(struct xdp_desc), false);
+    if (error == 0)
+        error =
+            map_ring(fd, rings->tx, &layout.tx, XDP_PGOFF_TX_RING, sizeof(struct xdp_desc), true);
+    return error;
+}
+
+int xsk_set_up(int fd, const struct xsk_rings *rings)
+{
+    static const int ring_options[] = {XDP_UMEM_FILL_RING, XDP_UMEM_COMPLETION_RING, XDP_RX_RING,
+                                       XDP_TX_RING};
+    struct xdp_umem_reg umem;
+
+    memset(&umem, 0, sizeof(umem)); // newer kernels read its padding
+    umem.addr = (uintptr_t)pool_small_area.base;
+    umem.len = pool_small_area.size;
+    umem.chunk_size = POOL_CHUNK;
+    umem.flags = XDP_UMEM_UNALIGNED_CHUNK_FLAG;
+    if (setsockopt(fd, SOL_XDP, XDP_UMEM_REG, &umem, sizeof(umem)) < 0)
+        return -errno;
+    for (size_t i = 0; i < ARRAY_SIZE(ring_options); i++) {
+        int error = set_option(fd, SOL_XDP, ring_options[i], XSK_RING_SIZE);
+
+        if (error < 0)
+            return error;
+    }
+    // Both only help copy mode, which otherwise sends 32 frames a call and has 90 in flight.
+    set_option(fd, SOL_XDP, XDP_MAX_TX_SKB_BUDGET, 256);
+    set_option(fd, SOL_SOCKET, SO_SNDBUF, 4 << 20);
+    return map_rings(fd, rings);
+}
+
+int xsk_bind(int fd, unsigned ifindex, unsigned queue, unsigned flags)
+{
+    struct sockaddr_xdp address = {
+        .sxdp_family = AF_XDP,
+        .sxdp_flags = (uint16_t)(flags | XDP_USE_NEED_WAKEUP),
+        .sxdp_ifindex = ifindex,
+        .sxdp_queue_id = queue,
+    };
+
+    for (unsigned tries = 1; bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0; tries++) {
+        if (errno != EBUSY || tries == BIND_TRIES)
+            return -errno;
+        usleep(BIND_PAUSE_US);
+    }
+    return 0;
+}
+
+void xsk_ring_unmap(struct xsk_ring *ring)
+{
+    if (ring->map)
+        munmap(ring->map, ring->map_size);
+}
+
+uint64_t xsk_drop_count(int fd)
+{
+    struct xdp_statistics statistics = {0};
+    socklen_t size = sizeof(statistics);
+
+    getsockopt(fd, SOL_XDP, XDP_STATISTICS, &statistics, &size);
+    return statistics.rx_dropped + statistics.rx_ring_full;
+}

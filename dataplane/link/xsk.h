@@ -1,0 +1,66 @@
+// One AF_XDP socket: its four rings, over the small pool.
+#pragma once
+
+#include <linux/if_xdp.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+// Multi-buffer frames came with Linux 6.6, after Debian 12's headers.
+#ifndef XDP_USE_SG
+#define XDP_USE_SG (1 << 4)
+#define XDP_PKT_CONTD (1 << 0)
+#endif
+
+#define XSK_RING_SIZE 2048U
+
+// We are either the producer or the consumer, and the kernel is the other.
+struct xsk_ring {
+    uint32_t next; // our own index, which runs ahead of the shared one until it is published
+    _Atomic uint32_t *ours, *kernels, *flags;
+    void *entries;
+    void *map;
+    size_t map_size;
+};
+
+struct xsk_rings {
+    struct xsk_ring *fill, *rx, *tx, *completion;
+};
+
+// These return 0 or a negative errno.
+int xsk_set_up(int fd, const struct xsk_rings *rings);
+// `flags` are XDP_ZEROCOPY or XDP_COPY, and perhaps XDP_USE_SG. After a failure it may be retried.
+int xsk_bind(int fd, unsigned ifindex, unsigned queue, unsigned flags);
+
+void xsk_ring_unmap(struct xsk_ring *ring);
+
+// The frames that the kernel could not deliver, since the socket was made.
+uint64_t xsk_drop_count(int fd);
+
+static inline uint32_t xsk_ring_kernel_index(const struct xsk_ring *ring)
+{
+    return atomic_load_explicit(ring->kernels, memory_order_acquire);
+}
+
+static inline void xsk_ring_publish(struct xsk_ring *ring)
+{
+    atomic_store_explicit(ring->ours, ring->next, memory_order_release);
+}
+
+static inline bool xsk_ring_needs_wakeup(const struct xsk_ring *ring)
+{
+    return atomic_load_explicit(ring->flags, memory_order_relaxed) & XDP_RING_NEED_WAKEUP;
+}
+
+// For the fill and completion rings.
+static inline uint64_t *xsk_ring_address(const struct xsk_ring *ring, uint32_t index)
+{
+    return (uint64_t *)ring->entries + index % XSK_RING_SIZE;
+}
+
+// For the receive and transmit rings.
+static inline struct xdp_desc *xsk_ring_descriptor(const struct xsk_ring *ring, uint32_t index)
+{
+    return (struct xdp_desc *)ring->entries + index % XSK_RING_SIZE;
+}
