@@ -2,3 +2,5 @@ link_lib = static_library('link', 'eal.c', 'memif.c', 'meter.c', 'mirror.c', 'po
                           'port_dpdk.c', 'port_xdp.c', 'stream.c', 'udp.c', 'xsk.c',
                           dependencies: [common, dpdk, threads])
 dp_link = declare_dependency(link_with: link_lib, dependencies: [common, dpdk, threads])
+
+unit_tests += [['link', dp_link]]

@@ -283,15 +283,14 @@ static int bind_first_queue(int fd, const struct msg_port *request)
     for (size_t i = 0; i < ARRAY_SIZE(modes) && error != -EBUSY; i++) {
         if ((modes[i] & XDP_ZEROCOPY) && request->generic)
             continue;
-        if (request->mtu > (modes[i] & XDP_USE_SG ? MULTI_BUFFER_MTU : SINGLE_BUFFER_MTU)) {
-            error = -EMSGSIZE;
+        if (request->mtu > (modes[i] & XDP_USE_SG ? MULTI_BUFFER_MTU : SINGLE_BUFFER_MTU))
             continue;
-        }
         error = xsk_bind(fd, request->ifindex, 0, modes[i]);
         if (error == 0)
             return modes[i];
     }
-    return error;
+    // That is how a kernel without multi-buffer frames answers.
+    return error == -EINVAL && request->mtu > SINGLE_BUFFER_MTU ? -EMSGSIZE : error;
 }
 
 static int open_queues(struct xdp_port *xdp, const struct msg_port *request)

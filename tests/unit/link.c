@@ -1,0 +1,317 @@
+// Packet buffers, the UDP socket, streams and the mirror's meter. The sockets are on loopback.
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+
+#include <cmocka.h>
+
+#include <net/ethernet.h>
+#include <netinet/in.h>
+#include <poll.h>
+#include <sched.h>
+#include <unistd.h>
+
+#include "dataplane/link/meter.h"
+#include "dataplane/link/pool.h"
+#include "dataplane/link/stream.h"
+#include "dataplane/link/udp.h"
+
+static struct worker_counters counters;
+static cpu_set_t affinity_before;
+
+static struct rte_mbuf *numbered_packet(unsigned number, unsigned size)
+{
+    struct rte_mbuf *packet = packet_alloc(size);
+
+    assert_non_null(packet);
+    for (unsigned i = 0; i < size; i++)
+        packet_data(packet)[i] = (uint8_t)(number * 7 + i % 251);
+    packet_set_size(packet, size);
+    return packet;
+}
+
+static void check_and_free(struct rte_mbuf *packet, unsigned number, unsigned size)
+{
+    struct rte_mbuf *expected = numbered_packet(number, size);
+
+    assert_int_equal(packet->nb_segs, 1);
+    assert_int_equal(packet->data_len, size);
+    assert_memory_equal(packet_data(packet), packet_data(expected), size);
+    assert_true(rte_pktmbuf_headroom(packet) >= PACKET_HEADROOM);
+    assert_true(rte_pktmbuf_tailroom(packet) >= PACKET_TAILROOM);
+    packet_free_bulk((struct rte_mbuf *[]){packet, expected}, 2);
+}
+
+static int start_dpdk(void **state)
+{
+    static struct msg_dp_start start = {.worker_count = 1, .cpus = {-1}};
+
+    sched_getaffinity(0, sizeof(affinity_before), &affinity_before);
+    return memory_start(&start);
+}
+
+static int check_for_leaks(void **state)
+{
+    memset(&counters, 0, sizeof(counters));
+    return rte_mempool_full(packet_pool_small) && rte_mempool_full(packet_pool_large) ? 0 : -1;
+}
+
+static void starting_leaves_the_affinity(void **state)
+{
+    cpu_set_t affinity;
+
+    sched_getaffinity(0, sizeof(affinity), &affinity);
+    assert_true(CPU_EQUAL(&affinity, &affinity_before));
+}
+
+static void small_buffers_stay_in_their_pages(void **state)
+{
+    unsigned count = packet_pool_small->size;
+    struct rte_mbuf **packets = test_calloc(count, sizeof(*packets));
+    unsigned got = 0;
+
+    while (got < count && (packets[got] = packet_alloc(1)))
+        got++;
+    assert_true(got > count - 512); // a cache that cannot be refilled whole may keep a few
+    for (unsigned i = 0; i < got; i++) {
+        uint64_t first = pool_offset_of(packets[i]), last = first + packets[i]->buf_len - 1;
+
+        assert_ptr_equal(pool_small_area.base + first, packets[i]->buf_addr);
+        assert_ptr_equal(pool_buffer_at(first), packets[i]);
+        assert_ptr_equal(pool_buffer_at(last), packets[i]);
+    }
+    assert_null(packet_alloc(1));
+    packet_free_bulk(packets, got);
+    test_free(packets);
+}
+
+static void chains_carry_every_size(void **state)
+{
+    static const unsigned sizes[] = {1, PACKET_SMALL_MAX, PACKET_SMALL_MAX + 1, 9014, PACKET_MAX};
+
+    for (unsigned i = 0; i < ARRAY_SIZE(sizes); i++) {
+        struct rte_mbuf *chain = pool_chain(numbered_packet(i, sizes[i]));
+
+        assert_int_equal(chain->pkt_len, sizes[i]);
+        assert_ptr_equal(chain->pool, packet_pool_small);
+        check_and_free(pool_unchain(chain), i, sizes[i]);
+    }
+    assert_null(packet_alloc(PACKET_MAX + 1));
+}
+
+// Returns NULL where the machine lacks the family.
+static struct udp_socket *open_udp(const char *bound, const char *called, struct endpoint *endpoint)
+{
+    struct sockaddr_storage address;
+    struct udp_socket *udp;
+
+    *endpoint = (struct endpoint){0};
+    assert_int_equal(ip_parse(&endpoint->addr, bound), 0);
+
+    int family = ip_family(&endpoint->addr), fd = socket(family, SOCK_DGRAM, 0), off = 0;
+    socklen_t size = endpoint_to_sockaddr(endpoint, family, &address);
+
+    if (fd < 0)
+        return NULL;
+    setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof(off));
+    assert_int_equal(bind(fd, (struct sockaddr *)&address, size), 0);
+    getsockname(fd, (struct sockaddr *)&address, &size);
+    endpoint_from_sockaddr(endpoint, &address, size);
+    ip_parse(&endpoint->addr, called);
+    assert_int_equal(udp_open(&udp, fd), 0);
+    return udp;
+}
+
+static void exchange_datagrams(const char *wildcard)
+{
+    // Runs that can be segmented, ended by a shorter, a longer and a very large datagram.
+    static const unsigned sizes[] = {500, 500, 500, 20, 500, 500, 900, 900, 40000, 40000, 1};
+    struct datagram datagrams[ARRAY_SIZE(sizes)];
+    struct endpoint from, to;
+    struct udp_socket *sender = open_udp(wildcard, "127.0.0.2", &from);
+    struct udp_socket *receiver = open_udp(wildcard, "127.0.0.3", &to);
+
+    if (!sender || !receiver)
+        skip();
+    for (unsigned i = 0; i < ARRAY_SIZE(sizes); i++)
+        datagrams[i] = (struct datagram){numbered_packet(i, sizes[i]), to, from, .tos = 0x10};
+    udp_send(sender, datagrams, ARRAY_SIZE(sizes), &counters);
+    assert_int_equal(counters.sent[WAY_SOCKET].packets, ARRAY_SIZE(sizes));
+    for (unsigned got = 0; got < ARRAY_SIZE(sizes);) {
+        assert_int_equal(poll(&(struct pollfd){udp_fd(receiver), POLLIN}, 1, 10000), 1);
+
+        unsigned count = udp_receive(receiver, datagrams, 4, &counters);
+
+        for (unsigned i = 0; i < count; i++, got++) {
+            assert_true(endpoint_equal(&datagrams[i].remote, &from));
+            assert_true(endpoint_equal(&datagrams[i].local, &to));
+            check_and_free(datagrams[i].packet, got, sizes[got]);
+        }
+    }
+    assert_int_equal(counters.received[WAY_SOCKET].bytes, counters.sent[WAY_SOCKET].bytes);
+    udp_close(sender);
+    udp_close(receiver);
+}
+
+static void datagrams_keep_order_and_addresses(void **state)
+{
+    exchange_datagrams("0.0.0.0");
+}
+
+static void dual_stack_sockets_carry_ipv4(void **state)
+{
+    exchange_datagrams("::");
+}
+
+static void a_refused_datagram_spares_the_rest(void **state)
+{
+    struct endpoint self, port_zero;
+    struct udp_socket *udp = open_udp("127.0.0.1", "127.0.0.1", &self);
+
+    port_zero = (struct endpoint){.addr = self.addr};
+    udp_send(udp,
+             (struct datagram[]){{numbered_packet(0, 90), port_zero},
+                                 {numbered_packet(1, 90), port_zero},
+                                 {numbered_packet(2, 90), self}},
+             3, &counters);
+    assert_int_equal(counters.drops[DROP_SOCKET], 2);
+    assert_int_equal(counters.sent[WAY_SOCKET].packets, 1);
+    udp_close(udp);
+}
+
+static int open_stream(struct stream **stream)
+{
+    int pair[2];
+
+    assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, pair), 0);
+    assert_int_equal(stream_open(stream, pair[0]), 0);
+    return pair[1];
+}
+
+static void streams_frame_however_the_bytes_arrive(void **state)
+{
+    static const uint8_t bytes[] = {0, 2, 0, 1, 0, 1, 7, 0, 9};
+    struct stream *stream;
+    struct rte_mbuf *packet;
+    int peer = open_stream(&stream);
+
+    for (unsigned i = 0; i < sizeof(bytes); i++) {
+        assert_int_equal(write(peer, bytes + i, 1), 1);
+        assert_int_equal(stream_receive(stream, &packet, 1, &counters), i == 3 || i == 6);
+        if (i == 3 || i == 6)
+            check_and_free(packet, i == 6, i == 3 ? 2 : 1);
+    }
+    close(peer);
+    assert_int_equal(stream_receive(stream, &packet, 1, &counters), -ESHUTDOWN);
+    stream_close(stream);
+}
+
+static void an_impossible_length_ends_the_stream(void **state)
+{
+    struct stream *stream;
+    struct rte_mbuf *packets[4];
+    int peer = open_stream(&stream);
+
+    assert_int_equal(write(peer, "\0\1\0\0\0\0\1\0", 8), 8);
+    assert_int_equal(stream_receive(stream, packets, 4, &counters), 1);
+    check_and_free(packets[0], 0, 1);
+    assert_int_equal(poll(&(struct pollfd){stream_fd(stream), POLLIN}, 1, 0), 1);
+    assert_int_equal(stream_receive(stream, packets, 4, &counters), -EPROTO);
+    stream_close(stream);
+    close(peer);
+}
+
+static unsigned size_of(unsigned number)
+{
+    return number % 97 == 96 ? PACKET_MAX : 1 + number * 131 % 1500;
+}
+
+static void a_stalled_stream_keeps_room_for_control(void **state)
+{
+    struct stream *sender, *receiver;
+    struct rte_mbuf *packet;
+    unsigned sent = 0, got = 0;
+
+    assert_int_equal(stream_open(&receiver, open_stream(&sender)), 0);
+    for (; counters.drops[DROP_STREAM_FULL] == 0; sent++) {
+        packet = numbered_packet(sent, size_of(sent));
+        stream_send(sender, &packet, 1, &counters);
+        stream_flush(sender);
+    }
+    assert_in_range(stream_backlog(sender), 900 * 1024, 1024 * 1024);
+    assert_int_equal(stream_flush(sender), -EAGAIN);
+
+    // It takes the place of the packet that was dropped.
+    packet = numbered_packet(sent - 1, size_of(sent - 1));
+    assert_int_equal(stream_send_control(sender, packet_data(packet), packet->data_len, &counters),
+                     0);
+    packet_free(packet);
+    for (unsigned rounds = 0; got < sent; rounds++) {
+        assert_true(rounds < 100000);
+        stream_flush(sender);
+        if (stream_receive(receiver, &packet, 1, &counters) == 1) {
+            check_and_free(packet, got, size_of(got));
+            got++;
+        }
+    }
+    assert_int_equal(stream_flush(sender), 0);
+    stream_close(receiver);
+    assert_int_equal(stream_send_control(sender, "x", 1, &counters), 0);
+    assert_int_equal(stream_flush(sender), -EPIPE);
+    stream_close(sender);
+}
+
+static bool admit(struct meter *meter, uint16_t type, uint8_t protocol, uint32_t source,
+                  uint64_t now_ns)
+{
+    uint8_t frame[60] = {[ETH_HLEN + 9] = protocol};
+
+    store_be16(frame + 12, type);
+    store_be32(frame + ETH_HLEN + 12, source);
+    return meter_admit(meter, frame, sizeof(frame), now_ns);
+}
+
+// Floods for a second at a million frames a second, and returns how many got through.
+static unsigned flood(bool many_sources)
+{
+    struct meter meter = {0};
+    unsigned admitted = 0;
+
+    for (uint32_t us = 0; us < 1000000; us++) {
+        uint64_t now_ns = us * 1000ULL;
+
+        admitted += admit(&meter, ETHERTYPE_IP, IPPROTO_UDP, many_sources ? us : 1, now_ns);
+        if (us % 10000 == 9999) {
+            assert_true(admit(&meter, ETHERTYPE_ARP, 0, 2, now_ns));
+            assert_true(admit(&meter, ETHERTYPE_IP, IPPROTO_TCP, 2, now_ns));
+            assert_true(many_sources || admit(&meter, ETHERTYPE_IP, IPPROTO_UDP, 2, now_ns));
+        }
+    }
+    return admitted;
+}
+
+static void a_flood_is_limited_and_starves_nobody_else(void **state)
+{
+    assert_in_range(flood(false), 45000, 55000);
+    assert_in_range(flood(true), 45000, 55000);
+}
+
+#define TEST(name) cmocka_unit_test_teardown(name, check_for_leaks)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TEST(starting_leaves_the_affinity),
+        TEST(small_buffers_stay_in_their_pages),
+        TEST(chains_carry_every_size),
+        TEST(datagrams_keep_order_and_addresses),
+        TEST(dual_stack_sockets_carry_ipv4),
+        TEST(a_refused_datagram_spares_the_rest),
+        TEST(streams_frame_however_the_bytes_arrive),
+        TEST(an_impossible_length_ends_the_stream),
+        TEST(a_stalled_stream_keeps_room_for_control),
+        TEST(a_flood_is_limited_and_starves_nobody_else),
+    };
+
+    return cmocka_run_group_tests(tests, start_dpdk, NULL);
+}
