@@ -10,6 +10,7 @@
 #include "common/ipc.h"
 #include "common/msg_control.h"
 #include "config/config.h"
+#include "control/admin/status.h"
 
 struct control;
 struct evbuffer;
@@ -66,6 +67,7 @@ struct control {
 
     // The state of the modules beside this one.
     struct msg_control_exit exit;
+    bool exited;
     struct requests *requests;
     struct states *states;
     struct trust *trust;
@@ -83,3 +85,11 @@ void control_restart(struct control *control, const char *reason);
 void control_signal(struct control *control, int number);
 // The role's answer to `stop`.
 void control_stopped(struct control *control);
+
+// The status text, in `version` 1, 2 or 3.
+void control_write_status(struct control *control, struct evbuffer *out, unsigned version);
+// All that has passed since the daemon started.
+struct status_totals control_totals(const struct control *control);
+
+// For small allocations that there is no going on without. The supervisor starts a new process.
+_Noreturn void control_out_of_memory(void);

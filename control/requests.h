@@ -7,7 +7,7 @@ int requests_open(struct control *control);
 void requests_close(struct control *control);
 
 // `fd` is the callee's, or a negative errno that has been logged. `open->id` is filled in here.
-// For SOCKET_UDP, use udp_open().
+// For SOCKET_UDP, use udp_open(). -ENOTSOCK stands for success with no descriptor.
 void request_socket(struct control *control, const struct msg_socket_open *open,
                     void (*done)(void *arg, int fd, const struct endpoint *local), void *arg);
 

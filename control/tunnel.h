@@ -8,6 +8,8 @@
 // call tunnel_free().
 #pragma once
 
+#include <sys/queue.h>
+
 #include "control/control.h"
 #include "control/protocol/session.h"
 #include "control/udp.h"
@@ -60,6 +62,16 @@ struct tunnel_ops {
 
 #define TUNNEL_NAME_SIZE 136
 
+// In-band exchanges that we have begun.
+struct tunnel_occ {
+    uint64_t next_ms;
+    unsigned option_requests; // still to be sent
+    unsigned mtu_step;
+    bool exiting, testing_mtu;
+    uint32_t overhead; // of the data channel, as last seen
+    uint32_t largest_sent, largest_received;
+};
+
 // The owner may read these fields, and set the first two.
 struct tunnel {
     // The owner's, which must outlive the tunnel. Timers follow changes to it at tunnel_attach()
@@ -77,6 +89,25 @@ struct tunnel {
     char name[TUNNEL_NAME_SIZE]; // what its log lines start with: empty, or ending in a space
     // For scripts: the peer's certificates and peer-info. NULL if no hook would see them.
     struct variables *variables;
+
+    // The rest is the tunnel's own.
+    const struct tunnel_ops *ops;
+    const struct session_params *params;
+    LIST_ENTRY(tunnel) next;
+    struct event *wake;
+    bool woken;     // setting the timer would cancel that
+    unsigned calls; // callbacks under way, which keep the memory from being freed
+    bool freed, finished, dismissed, failed;
+    bool has_key, unsaved;
+    bool ends_when_flushed;
+    bool login_open; // `attempt` awaits the login's verdict
+    uint32_t attempt;
+    enum tunnel_end end;
+    uint64_t end_ms;
+    uint64_t started_ms, heard_ms;
+    uint64_t active_ms, active_bytes;
+    uint64_t bytes_received, bytes_sent; // all that the dataplane's counters do not hold
+    struct tunnel_occ occ;
 };
 
 // Returns NULL without memory.
@@ -85,6 +116,9 @@ struct tunnel *tunnel_new(struct control *control, const struct config *config,
 // Deletes the peer from the dataplane and closes its stream. Accepts NULL.
 void tunnel_free(struct tunnel *tunnel);
 void tunnel_set_name(struct tunnel *tunnel, const char *name); // without the space
+
+// The attached tunnel that `peer` names, or NULL.
+struct tunnel *tunnel_find(const struct control *control, struct peer_ref peer);
 
 // Packets go through udp_send(). `remote` is NULL for a static-key peer that has yet to call.
 // `local` may be as bound: the address is then taken from the peer's first authentic packet.
@@ -122,9 +156,9 @@ void tunnel_update(struct tunnel *tunnel);
 // Has `save` called soon. The tunnel does this itself whenever its own part changes.
 void tunnel_save(struct tunnel *tunnel);
 
-// Sends the exit notice that explicit-exit-notify asks for, and ends after its seconds; with none,
-// or with no key yet, it ends right away. It may also be called from `ended`, which then comes
-// once more.
+// Sends the exit notice that explicit-exit-notify asks for, and ends when that is acknowledged or
+// its seconds are up; with none, or with no key yet, right away. It may also be called from
+// `ended`, which then comes once more.
 void tunnel_leave(struct tunnel *tunnel);
 // Stops all data at once, sends `message`, and ends when that is acknowledged or after 5 s.
 // Nothing that the peer does can put that off. `ended` is the only callback still to come.
@@ -146,6 +180,6 @@ struct tunnel_saved {
 };
 
 // On a new tunnel, in place of all calls up to tunnel_attach(). `params` is NULL for a static key.
-// The tunnel keeps still until the role is started and any UDP socket is open. Returns 0 or -EINVAL.
+// It keeps still until the role is started and any UDP socket is open. Returns 0 or -EINVAL.
 int tunnel_restore(struct tunnel *tunnel, const struct session_params *params,
                    const struct tunnel_saved *saved);

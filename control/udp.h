@@ -22,6 +22,7 @@ void udp_open(struct control *control, const struct msg_socket_open *open,
 // May be called from either callback, or with no socket open.
 void udp_close(struct control *control);
 bool udp_is_open(const struct control *control);
+void udp_free(struct control *control); // when the process ends
 
 // Sends from the address `from`, or with NULL from the one that the kernel picks. Returns 0 or a
 // negative errno; a packet that the socket has no room for is lost.

@@ -1,0 +1,189 @@
+// penstock-control: handshakes, logins and everything else that is not a data packet. It is started
+// by the supervisor, and holds no privilege by the time it reads anything from the network.
+#include <errno.h>
+#include <event2/event.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+#include "common/file_request.h"
+#include "control/protocol/crew.h"
+#include "control/reload.h"
+#include "control/requests.h"
+#include "control/states.h"
+#include "control/status_file.h"
+#include "control/trust.h"
+#include "control/tunnels.h"
+
+#define CREW_MAX 8
+
+struct process {
+    struct control control;
+    struct sandbox sandbox;
+    unsigned cpus;
+    bool prepared;
+};
+
+static void prepare_role(struct control *control)
+{
+    struct process *process = CONTAINER_OF(control, struct process, control);
+
+    if (control->config->server.enabled)
+        control->crew = crew_new(control->base, MIN(process->cpus, CREW_MAX));
+    process->prepared = true;
+    if (control->role->prepare(control) < 0) {
+        control_stop(control, 1, "error");
+        return;
+    }
+    tunnels_restore(control);
+    ipc_send(control->ipc, MSG_CONTROL_READY, NULL, 0);
+}
+
+static void on_restored(void *context, struct ipc_message *message)
+{
+    struct process *process = context;
+    struct control *control = &process->control;
+    int error = trust_open(control);
+
+    if ((error && error != -ENOKEY) || sandbox_enter(&process->sandbox, SANDBOX_CONTROL) < 0)
+        control_stop(control, 1, "error");
+    else if (error)
+        trust_ask(control, prepare_role);
+    else
+        prepare_role(control);
+}
+
+static void on_go(void *context, struct ipc_message *message)
+{
+    struct control *control = &((struct process *)context)->control;
+
+    if (control->running || control->stopping)
+        return;
+    control->running = true;
+    control->role->start(control);
+    states_close(control);
+    status_file_start(control);
+    tunnels_wake(control);
+}
+
+static void on_signal(void *control, struct ipc_message *message)
+{
+    control_signal(control, ((const struct msg_signal *)message->body)->number);
+}
+
+static unsigned count_cpus(void)
+{
+    cpu_set_t set;
+
+    return sched_getaffinity(0, sizeof(set), &set) == 0 ? (unsigned)CPU_COUNT(&set) : 1;
+}
+
+static int open_parts(struct process *process, struct ipc_message *message)
+{
+    static const struct ipc_route process_routes[] = {
+        {MSG_RESTORED, 0, on_restored},
+        {MSG_CONTROL_GO, 0, on_go},
+        {0},
+    };
+    static const struct ipc_route control_routes[] = {
+        {MSG_SIGNAL, sizeof(struct msg_signal), on_signal},
+        {MSG_RELOAD, 0, reload_handle},
+        {0},
+    };
+    const struct msg_control_start *start = message->body;
+    struct control *control = &process->control;
+    int error;
+
+    if (message->fd_count != START_FD_COUNT)
+        return -EMFILE;
+    file_request_init(ipc_take_fd(message, START_FD_FILES));
+    error = config_snapshot_read(&control->config, message->fds[START_FD_SNAPSHOT]);
+    if (error)
+        return error;
+    control->role = control->config->server.enabled ? &server_role : &client_role;
+    control->counters = counters_map(message->fds[START_FD_COUNTERS], start->max_peers, PROT_READ);
+    if (!control->counters || requests_open(control) < 0 || states_open(control) < 0 ||
+        tunnels_open(control, start) < 0)
+        return -ENOMEM;
+    error = ipc_add_routes(control->ipc, process_routes, process);
+    return error ? error : ipc_add_routes(control->ipc, control_routes, control);
+}
+
+static void on_start(void *context, struct ipc_message *message)
+{
+    const struct msg_control_start *start = message->body;
+    struct process *process = context;
+    struct control *control = &process->control;
+    int error;
+
+    log_set_verb(start->verb);
+    process->sandbox = start->sandbox;
+    process->cpus = count_cpus();
+    control->max_peers = start->max_peers;
+    control->resumed = start->resumed;
+    control->start_time = (time_t)start->start_time;
+    error = open_parts(process, message);
+    if (error) {
+        log_error("The control process cannot start: %s", strerror(-error));
+        _exit(EXIT_FAILURE);
+    }
+}
+
+static void on_closed(void *context, int error)
+{
+    struct control *control = &((struct process *)context)->control;
+
+    if (error && error != -EPIPE)
+        log_error("The channel to the supervisor broke: %s", strerror(-error));
+    event_base_loopbreak(control->base);
+}
+
+// The channel goes first: whatever the rest would say as it is freed, the peers must outlive it.
+static void close_parts(struct process *process)
+{
+    struct control *control = &process->control;
+
+    ipc_close(control->ipc);
+    control->ipc = NULL;
+    if (process->prepared)
+        control->role->destroy(control);
+    if (control->crew)
+        crew_free(control->crew);
+    status_file_close(control);
+    udp_free(control);
+    tunnels_close(control);
+    trust_close(control);
+    states_close(control);
+    requests_close(control);
+    config_free(control->config);
+    event_base_free(control->base);
+}
+
+int main(void)
+{
+    static const struct ipc_route routes[] = {
+        {MSG_CONTROL_START, sizeof(struct msg_control_start), on_start},
+        {0},
+    };
+    static struct process process;
+    struct control *control = &process.control;
+    int type;
+
+    if (getsockopt(IPC_CHILD_FD, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){sizeof(type)}) < 0) {
+        fprintf(stderr, "penstock-control is started by penstock, and not by hand\n");
+        return EXIT_FAILURE;
+    }
+    log_set_sink(log_to_supervisor);
+    tzset();
+    control->base = event_base_new();
+    control->ipc =
+        control->base ? ipc_open(control->base, IPC_CHILD_FD, on_closed, &process) : NULL;
+    if (!control->ipc || ipc_add_routes(control->ipc, routes, &process) < 0)
+        control_out_of_memory();
+    event_base_dispatch(control->base);
+    close_parts(&process);
+    return control->exited ? EXIT_SUCCESS : EXIT_FAILURE;
+}

@@ -1,0 +1,173 @@
+// What the supervisor keeps of each tunnel, so that another control process can go on with it.
+#include <errno.h>
+#include <event2/buffer.h>
+#include <stdalign.h>
+#include <stdlib.h>
+
+#include "control/tunnels.h"
+
+#define RECORD_VERSION 1
+
+// The role's own part follows.
+struct tunnel_record {
+    alignas(max_align_t) uint32_t version;
+    uint32_t size; // of this struct
+    uint64_t started_ms;
+    uint64_t bytes_received, bytes_sent;
+    struct agreement agreement;
+    struct session_state session;
+};
+
+struct saved_peer {
+    STAILQ_ENTRY(saved_peer) next;
+    struct msg_peer_restore restore;
+    size_t size;
+    struct tunnel_record record;
+    char data[];
+};
+
+static void send_record(struct tunnel *tunnel, const struct tunnel_record *record,
+                        struct evbuffer *out)
+{
+    struct msg_peer_record head = {.peer = tunnel->peer.peer};
+
+    if (evbuffer_add(out, record, sizeof(*record)) < 0)
+        return;
+    tunnel->ops->save(tunnel, &head, out);
+
+    size_t size = evbuffer_get_length(out);
+    void *tail = evbuffer_pullup(out, -1);
+
+    if (!tail)
+        return;
+    if (size > RECORD_MAX_SIZE)
+        log_warning("%sThis peer's settings are too large to outlive the control process",
+                    tunnel->name);
+    // Too large a record is sent empty, so that no stale one stays in its place.
+    ipc_send_message(tunnel->control->ipc,
+                     &(struct ipc_message){MSG_PEER_RECORD, &head, sizeof(head), tail,
+                                           size > RECORD_MAX_SIZE ? 0 : size});
+    explicit_bzero(tail, size);
+}
+
+void tunnel_send_record(struct tunnel *tunnel)
+{
+    struct tunnel_record record = {
+        .version = RECORD_VERSION,
+        .size = sizeof(record),
+        .started_ms = tunnel->started_ms,
+        .bytes_received = tunnel->bytes_received,
+        .bytes_sent = tunnel->bytes_sent,
+        .agreement = tunnel->agreement,
+    };
+    struct evbuffer *out;
+
+    if (!tunnel->attached || !tunnel->ops->save ||
+        (tunnel->session && session_export(tunnel->session, &record.session) < 0))
+        return;
+    out = evbuffer_new();
+    if (out) {
+        tunnel->unsaved = false;
+        send_record(tunnel, &record, out);
+        evbuffer_free(out);
+    }
+    explicit_bzero(&record, sizeof(record));
+}
+
+static void delete_peer(struct control *control, const struct msg_peer *peer)
+{
+    struct msg_stream stream = {.stream = peer->stream};
+
+    log_warning("The peer at %s could not be resumed, and will have to reconnect",
+                endpoint_text(&peer->remote).text);
+    ipc_send(control->ipc, MSG_PEER_DELETE, &peer->peer, sizeof(peer->peer));
+    if (stream.stream)
+        ipc_send(control->ipc, MSG_STREAM_CLOSE, &stream, sizeof(stream));
+}
+
+void tunnels_keep_saved(void *control, struct ipc_message *message)
+{
+    struct control *self = control;
+    const struct msg_peer_restore *restore = message->body;
+    struct saved_peer *saved = NULL;
+
+    if (message->tail_size >= sizeof(saved->record))
+        saved = calloc(1, sizeof(*saved) + message->tail_size - sizeof(saved->record) + 1);
+    if (!saved) {
+        delete_peer(self, &restore->peer);
+        return;
+    }
+    saved->restore = *restore;
+    saved->size = message->tail_size - sizeof(saved->record);
+    memcpy(&saved->record, message->tail, sizeof(saved->record));
+    memcpy(saved->data, (const char *)message->tail + sizeof(saved->record), saved->size);
+    STAILQ_INSERT_TAIL(&self->tunnels->saved, saved, next);
+}
+
+void tunnels_restore(struct control *control)
+{
+    struct saved_peer *saved;
+
+    STAILQ_FOREACH (saved, &control->tunnels->saved, next) {
+        struct tunnel_saved view = {&saved->restore, saved->data, saved->size, &saved->record};
+
+        if (saved->record.version != RECORD_VERSION ||
+            saved->record.size != sizeof(saved->record) ||
+            control->role->restore(control, &view) < 0)
+            delete_peer(control, &saved->restore.peer);
+    }
+    tunnels_drop_saved(control);
+}
+
+void tunnels_drop_saved(struct control *control)
+{
+    struct saved_peer *saved;
+
+    while ((saved = STAILQ_FIRST(&control->tunnels->saved))) {
+        STAILQ_REMOVE_HEAD(&control->tunnels->saved, next);
+        explicit_bzero(saved, sizeof(*saved) + saved->size);
+        free(saved);
+    }
+}
+
+static int restore_session(struct tunnel *tunnel, const struct tunnel_saved *saved)
+{
+    const struct msg_peer_restore *restore = saved->restore;
+    struct session_state state = saved->record->session;
+    // The last process may have died between handing over a key and saving its record.
+    bool out_of_step = state.serial != restore->last_serial;
+
+    state.serial = restore->last_serial;
+    tunnel->session = session_import(tunnel->params, tunnel, &state, clock_ms());
+    explicit_bzero(&state, sizeof(state));
+    if (!tunnel->session)
+        return -EINVAL;
+    if (out_of_step || restore->keys[restore->last_serial & 1].receive_only)
+        session_renegotiate(tunnel->session);
+    return 0;
+}
+
+int tunnel_restore(struct tunnel *tunnel, const struct session_params *params,
+                   const struct tunnel_saved *saved)
+{
+    const struct msg_peer *peer = &saved->restore->peer;
+    struct control *control = tunnel->control;
+
+    if (peer->peer.slot >= control->max_peers || control->tunnels->by_slot[peer->peer.slot] ||
+        peer->format.cipher >= CIPHER_COUNT)
+        return -EINVAL;
+    tunnel->params = params;
+    if (params && restore_session(tunnel, saved) < 0)
+        return -EINVAL;
+    tunnel->peer = *peer;
+    if (peer->stream && tunnel_index_stream(tunnel) < 0)
+        return -EINVAL;
+    tunnel->agreement = saved->record->agreement;
+    tunnel->started_ms = saved->record->started_ms;
+    tunnel->bytes_received = saved->record->bytes_received;
+    tunnel->bytes_sent = saved->record->bytes_sent;
+    tunnel->active_ms = clock_ms();
+    tunnel->attached = tunnel->has_key = true;
+    control->tunnels->by_slot[peer->peer.slot] = tunnel;
+    return 0;
+}
