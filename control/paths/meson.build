@@ -3,3 +3,5 @@ paths_lib = static_library('paths', 'bypass.c', 'bypass_rules.c', 'conntrack.c',
                            'peers.c', 'ports.c', 'routes.c', 'watch.c',
                            dependencies: [common, libmnl, xdp])
 paths = declare_dependency(link_with: paths_lib, dependencies: [common, libmnl, xdp])
+
+unit_tests += [['bypass_rules', paths]]
