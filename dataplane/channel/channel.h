@@ -13,7 +13,7 @@
 // A key has a sending half and a receiving half, on separate cache lines. Each half belongs to one
 // thread at a time. `message->sent` and `message->accepted` and all positions below them are never
 // used again; `use` and `lifetime` are the caller's business, except that a KEY_RECEIVE_ONLY key
-// seals nothing. Returns 0, -EINVAL for an impossible format, -ENOTSUP or -ENOMEM.
+// seals nothing. Returns 0, -EINVAL for an impossible format, or -ENOMEM.
 // Only one thread may make and free keys.
 int channel_key_new(struct crypto *crypto, const struct data_format *format,
                     const struct msg_key *message, struct channel_key **key);
@@ -38,7 +38,7 @@ void channel_key_set_blocks(struct channel_key *key, uint64_t sent, uint64_t rec
 uint32_t channel_overhead(const struct data_format *format);
 
 // Turns payloads into OpenVPN packets, numbered in the order given. Each needs CHANNEL_HEADROOM and
-// CHANNEL_TAILROOM. The only failure is DROP_KEY_EXHAUSTED. Keys are prefetched here.
+// CHANNEL_TAILROOM. Fails with DROP_KEY_EXHAUSTED or DROP_TOO_BIG. Keys are prefetched here.
 void channel_seal(struct crypto *crypto, struct channel_packet *packets, unsigned count);
 
 // The three steps of channel_seal. The first and last belong to the thread that owns the keys'

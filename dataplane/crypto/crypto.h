@@ -13,7 +13,7 @@ enum crypto_isa {
 
 struct crypto;
 
-// Call once, before any thread starts and before any chroot: it loads OpenSSL's Blowfish.
+// Call once, before any thread starts.
 // It picks the widest instruction set that the CPU has, or the one that the environment variable
 // PENSTOCK_ISA names if that is narrower. Returns 0, -ENOTSUP if the CPU has no AES-NI, or -EINVAL
 // if the variable names no instruction set.

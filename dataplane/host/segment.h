@@ -16,6 +16,7 @@ struct segmenter {
     uint32_t length, offset;
     uint32_t network, transport, payload; // where each starts
     uint32_t step;
+    uint64_t pseudo; // the pseudo-header's sum, without the length
     uint32_t index;
     uint8_t protocol; // 0 if there is nothing to cut
 };

@@ -1,0 +1,116 @@
+// The inside of a data key, for this folder alone. With many peers each packet finds its key out of
+// cache, so all that it needs besides the cipher's schedule is in the first line of its half.
+#pragma once
+
+#include "dataplane/channel/channel.h"
+#include "dataplane/channel/replay.h"
+#include "dataplane/crypto/aead.h"
+#include "dataplane/crypto/cbc.h"
+
+// Packets go through the ciphers this many at a time.
+#define KEY_BATCH 32
+
+#define PACKET_ID_SIZE 4
+#define LONG_ID_SIZE 8 // with an epoch or a timestamp
+
+#define GCM_BLOCKS_LIMIT ((1ULL << 36) - 1)
+#define FORGERIES_LIMIT (1ULL << 36)
+
+enum layout {
+    LAYOUT_AEAD,   // header, packet id, tag, ciphertext
+    LAYOUT_EPOCH,  // header, epoch and counter, ciphertext, tag
+    LAYOUT_CBC,    // header, HMAC, IV, and encrypted: packet id, payload, padding
+    LAYOUT_STATIC, // the same with no header, and a timestamp after the packet id
+};
+
+union secret {
+    struct aead_key aead;
+    struct cbc_key cbc;
+};
+
+// Written by the sending thread, but for `wanted_epoch`.
+struct send_half {
+    alignas(CACHE_LINE) _Atomic uint64_t position;
+    _Atomic uint64_t blocks;
+    uint64_t position_limit, blocks_limit;
+    uint8_t iv[AEAD_NONCE];
+    uint8_t header[4];
+    _Atomic uint32_t wanted_epoch; // raised by the receiving thread
+    uint8_t header_size;
+    uint8_t layout, cipher, digest;
+    union secret secret;
+};
+
+// Written by the receiving thread.
+struct receive_half {
+    alignas(CACHE_LINE) _Atomic uint64_t blocks;
+    _Atomic uint64_t forgeries;
+    uint8_t iv[AEAD_NONCE];
+    uint8_t layout, cipher, digest;
+    struct replay_window window;
+    union secret secret;
+};
+
+struct channel_key {
+    struct send_half send;
+    struct receive_half receive;
+    struct epochs *epochs; // LAYOUT_EPOCH only
+    struct channel_key *next_free;
+};
+
+static inline uint64_t key_blocks(uint32_t length)
+{
+    return (length + 15) / 16 + 1;
+}
+
+static inline uint64_t key_load64(const uint8_t *from)
+{
+    uint64_t value;
+
+    memcpy(&value, from, sizeof(value));
+    return value;
+}
+
+static inline uint32_t key_load32(const uint8_t *from)
+{
+    uint32_t value;
+
+    memcpy(&value, from, sizeof(value));
+    return value;
+}
+
+static inline void key_store128(uint8_t *to, uint64_t low, uint64_t high)
+{
+    // One store, because the cipher reads it back with one load.
+    uint64_t value __attribute__((vector_size(16))) = {low, high};
+
+    memcpy(to, &value, sizeof(value));
+}
+
+// Fills in where the parts of a whole AEAD packet lie, its nonce and its additional data.
+// `iv` is a half's: in LAYOUT_AEAD its first four bytes are zero.
+static inline void key_describe_aead(struct aead_op *op, const struct channel_packet *packet,
+                                     enum layout layout, unsigned header_size, const uint8_t *iv)
+{
+    uint8_t *data = packet->data;
+    uint8_t *id = data + header_size;
+    uint64_t nonce;
+
+    if (layout == LAYOUT_EPOCH) {
+        nonce = key_load64(id);
+        op->aad_length = 4 + LONG_ID_SIZE;
+        key_store128(op->aad, key_load64(data), key_load32(data + 8));
+        op->data = id + LONG_ID_SIZE;
+        op->length = packet->length - 4 - LONG_ID_SIZE - AEAD_TAG;
+        op->tag = op->data + op->length;
+    } else {
+        // DATA_V1 leaves its opcode out of the additional data.
+        nonce = key_load32(id);
+        op->aad_length = header_size == 4 ? 4 + PACKET_ID_SIZE : PACKET_ID_SIZE;
+        key_store128(op->aad, header_size == 4 ? nonce << 32 | key_load32(data) : nonce, 0);
+        op->tag = id + PACKET_ID_SIZE;
+        op->data = op->tag + AEAD_TAG;
+        op->length = packet->length - header_size - PACKET_ID_SIZE - AEAD_TAG;
+    }
+    key_store128(op->nonce, nonce ^ key_load64(iv), key_load32(iv + 8));
+}

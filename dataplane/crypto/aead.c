@@ -1,0 +1,130 @@
+#include "dataplane/crypto/aead.h"
+
+#include <assert.h>
+#include <emmintrin.h>
+
+#include "dataplane/crypto/engine.h"
+#include "dataplane/crypto/gcm_vaes.h"
+
+static_assert(sizeof(struct gcm_key_data) <= sizeof(struct aead_key), "the library's key fits");
+static_assert(sizeof(struct gcm_vaes_key) <= sizeof(struct aead_key), "our key fits");
+
+// The round keys and eight powers of the hash key: all that the library uses short of AVX-512.
+#define LIBRARY_KEY_HOT 368
+
+void aead_key_init(struct crypto *crypto, struct aead_key *key, enum cipher cipher,
+                   const uint8_t *secret)
+{
+    unsigned size = cipher_table[cipher].key_size;
+    struct gcm_key_data *schedule = (struct gcm_key_data *)key;
+
+    if (cipher == CIPHER_CHACHA20_POLY1305) {
+        memcpy(key->bytes, secret, size);
+    } else if (crypto->isa == CRYPTO_ISA_VAES) {
+        struct gcm_vaes_key *ours = (struct gcm_vaes_key *)key;
+
+        crypto_expand_aes(crypto, secret, size, 0, ours->round_keys);
+        gcm_vaes_init(ours, size / 4 + 6);
+    } else if (size == 16) {
+        IMB_AES128_GCM_PRE(crypto->manager, secret, schedule);
+    } else if (size == 24) {
+        IMB_AES192_GCM_PRE(crypto->manager, secret, schedule);
+    } else {
+        IMB_AES256_GCM_PRE(crypto->manager, secret, schedule);
+    }
+}
+
+void aead_key_prefetch(const struct crypto *crypto, const struct aead_key *key, uint32_t length)
+{
+    size_t from = 0;
+    size_t to = crypto->isa == CRYPTO_ISA_AVX512 ? sizeof(*key) : LIBRARY_KEY_HOT;
+
+    if (crypto->isa == CRYPTO_ISA_VAES) {
+        from = gcm_vaes_first_used(length) & -CACHE_LINE;
+        to = sizeof(struct gcm_vaes_key);
+    }
+    for (; from < to; from += CACHE_LINE)
+        __builtin_prefetch(key->bytes + from);
+}
+
+// These jobs are never queued: each is done when it has been submitted.
+static bool run_chacha(IMB_MGR *manager, const struct aead_op *op, bool encrypt, uint8_t *tag)
+{
+    IMB_JOB *job = IMB_GET_NEXT_JOB(manager);
+
+    *job = (IMB_JOB){
+        .cipher_mode = IMB_CIPHER_CHACHA20_POLY1305,
+        .hash_alg = IMB_AUTH_CHACHA20_POLY1305,
+        .cipher_direction = encrypt ? IMB_DIR_ENCRYPT : IMB_DIR_DECRYPT,
+        .chain_order = encrypt ? IMB_ORDER_CIPHER_HASH : IMB_ORDER_HASH_CIPHER,
+        .enc_keys = op->key,
+        .dec_keys = op->key,
+        .key_len_in_bytes = 32,
+        .src = op->data,
+        .dst = op->data,
+        .msg_len_to_cipher_in_bytes = op->length,
+        .msg_len_to_hash_in_bytes = op->length,
+        .iv = op->nonce,
+        .iv_len_in_bytes = AEAD_NONCE,
+        .auth_tag_output = tag,
+        .auth_tag_output_len_in_bytes = AEAD_TAG,
+        .u.CHACHA20_POLY1305 = {.aad = op->aad, .aad_len_in_bytes = op->aad_length},
+    };
+    job = IMB_SUBMIT_JOB(manager);
+    if (!job)
+        job = IMB_FLUSH_JOB(manager);
+    return job && job->status == IMB_STATUS_COMPLETED;
+}
+
+static bool run_library(IMB_MGR *manager, const struct aead_op *op, bool encrypt, uint8_t *tag)
+{
+    struct gcm_context_data context;
+    aes_gcm_enc_dec_t run;
+
+    if (op->cipher == CIPHER_AES_256_GCM)
+        run = encrypt ? manager->gcm256_enc : manager->gcm256_dec;
+    else if (op->cipher == CIPHER_AES_128_GCM)
+        run = encrypt ? manager->gcm128_enc : manager->gcm128_dec;
+    else if (op->cipher == CIPHER_AES_192_GCM)
+        run = encrypt ? manager->gcm192_enc : manager->gcm192_dec;
+    else
+        return run_chacha(manager, op, encrypt, tag);
+    run((const struct gcm_key_data *)op->key, &context, op->data, op->data, op->length, op->nonce,
+        op->aad, op->aad_length, tag, AEAD_TAG);
+    return true;
+}
+
+static bool is_ours(const struct crypto *crypto, const struct aead_op *op)
+{
+    return crypto->isa == CRYPTO_ISA_VAES && op->cipher != CIPHER_CHACHA20_POLY1305;
+}
+
+void aead_encrypt(struct crypto *crypto, struct aead_op *ops, unsigned count)
+{
+    for (struct aead_op *op = ops; op < ops + count; op++) {
+        if (is_ours(crypto, op))
+            gcm_vaes_encrypt(op);
+        else
+            op->sound = run_library(crypto->manager, op, true, op->tag);
+    }
+}
+
+static bool tags_equal(const uint8_t *one, const uint8_t *other)
+{
+    __m128i same = _mm_cmpeq_epi8(_mm_loadu_si128((const __m128i *)one),
+                                  _mm_loadu_si128((const __m128i *)other));
+
+    return _mm_movemask_epi8(same) == 0xffff;
+}
+
+void aead_decrypt(struct crypto *crypto, struct aead_op *ops, unsigned count)
+{
+    for (struct aead_op *op = ops; op < ops + count; op++) {
+        uint8_t tag[AEAD_TAG];
+
+        if (is_ours(crypto, op))
+            gcm_vaes_decrypt(op);
+        else
+            op->sound = run_library(crypto->manager, op, false, tag) && tags_equal(tag, op->tag);
+    }
+}

@@ -1,0 +1,106 @@
+#include "dataplane/crypto/engine.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/random.h>
+
+static const struct {
+    const char *name;
+    uint64_t features;
+    void (*init)(IMB_MGR *manager);
+} isas[CRYPTO_ISA_COUNT] = {
+    [CRYPTO_ISA_SSE] = {"SSE", IMB_CPUFLAGS_SSE, init_mb_mgr_sse},
+    [CRYPTO_ISA_AVX] = {"AVX", IMB_CPUFLAGS_AVX, init_mb_mgr_avx},
+    [CRYPTO_ISA_AVX2] = {"AVX2", IMB_CPUFLAGS_AVX2, init_mb_mgr_avx2},
+    [CRYPTO_ISA_VAES] = {"VAES", IMB_CPUFLAGS_AVX2 | IMB_FEATURE_VAES | IMB_FEATURE_VPCLMULQDQ,
+                         init_mb_mgr_avx2},
+    [CRYPTO_ISA_AVX512] = {"AVX512", IMB_CPUFLAGS_AVX512, init_mb_mgr_avx512},
+};
+
+static enum crypto_isa chosen;
+
+int crypto_set_isa(enum crypto_isa isa)
+{
+    uint64_t features = imb_get_feature_flags();
+
+    // The library asks the CPU alone, but the kernel must also save the wide registers.
+    if (!__builtin_cpu_supports("avx"))
+        features &= ~IMB_FEATURE_AVX;
+    if (!__builtin_cpu_supports("avx512f"))
+        features &= ~IMB_FEATURE_AVX512F;
+    if ((features & isas[isa].features) != isas[isa].features)
+        return -ENOTSUP;
+    chosen = isa;
+    return 0;
+}
+
+int crypto_init(void)
+{
+    const char *name = getenv("PENSTOCK_ISA");
+    int isa = CRYPTO_ISA_COUNT - 1;
+
+    while (name && isa >= 0 && strcasecmp(name, isas[isa].name) != 0)
+        isa--;
+    if (isa < 0)
+        return -EINVAL;
+    for (; isa >= 0; isa--)
+        if (crypto_set_isa(isa) == 0)
+            return 0;
+    return -ENOTSUP;
+}
+
+enum crypto_isa crypto_get_isa(void)
+{
+    return chosen;
+}
+
+const char *crypto_isa_name(enum crypto_isa isa)
+{
+    return isas[isa].name;
+}
+
+void crypto_expand_aes(struct crypto *crypto, const uint8_t *key, unsigned size, int decrypt,
+                       uint8_t round_keys[AES_ROUND_KEYS][AES_BLOCK])
+{
+    alignas(AES_BLOCK) uint8_t both[2][AES_ROUND_KEYS][AES_BLOCK] = {0};
+
+    if (size == 16)
+        IMB_AES_KEYEXP_128(crypto->manager, key, both[0], both[1]);
+    else if (size == 24)
+        IMB_AES_KEYEXP_192(crypto->manager, key, both[0], both[1]);
+    else
+        IMB_AES_KEYEXP_256(crypto->manager, key, both[0], both[1]);
+    memcpy(round_keys, both[decrypt != 0], sizeof(both[0]));
+    explicit_bzero(both, sizeof(both));
+}
+
+struct crypto *crypto_new(void)
+{
+    struct crypto *crypto = calloc(1, sizeof(*crypto));
+    uint8_t seed[16];
+
+    if (!crypto)
+        return NULL;
+    crypto->isa = chosen;
+    crypto->manager = alloc_mb_mgr(0);
+    if (!crypto->manager || getrandom(seed, sizeof(seed), 0) != sizeof(seed)) {
+        crypto_free(crypto);
+        return NULL;
+    }
+    isas[chosen].init(crypto->manager);
+    crypto_expand_aes(crypto, seed, sizeof(seed), 0, crypto->iv_keys);
+    explicit_bzero(seed, sizeof(seed));
+    return crypto;
+}
+
+void crypto_free(struct crypto *crypto)
+{
+    if (!crypto)
+        return;
+    if (crypto->manager)
+        free_mb_mgr(crypto->manager);
+    explicit_bzero(crypto, sizeof(*crypto));
+    free(crypto);
+}

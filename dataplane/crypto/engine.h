@@ -1,0 +1,23 @@
+// The inside of struct crypto, for this folder alone.
+#pragma once
+
+#define NO_COMPAT_IMB_API_053
+#include <intel-ipsec-mb.h>
+#include <stdalign.h>
+
+#include "dataplane/crypto/crypto.h"
+
+#define AES_BLOCK 16
+#define AES_ROUND_KEYS 15
+
+struct crypto {
+    IMB_MGR *manager;
+    enum crypto_isa isa;
+    // CBC's IVs are a counter encrypted under a random AES-128 key.
+    uint64_t iv_counter;
+    alignas(AES_BLOCK) uint8_t iv_keys[AES_ROUND_KEYS][AES_BLOCK];
+};
+
+// Writes the round keys for encrypting, or for decrypting. `size` is 16, 24 or 32.
+void crypto_expand_aes(struct crypto *crypto, const uint8_t *key, unsigned size, int decrypt,
+                       uint8_t round_keys[AES_ROUND_KEYS][AES_BLOCK]);
