@@ -44,7 +44,7 @@ struct ipc {
     STAILQ_HEAD(, queued) queue;
     size_t queued_bytes;
     int error; // a failure to send, reported from the event loop
-    bool dispatching, close_wanted;
+    bool dispatching, close_wanted, deaf;
     alignas(max_align_t) uint8_t buffer[IPC_MAX_SIZE + 1];
 };
 
@@ -217,9 +217,9 @@ static void on_readable(evutil_socket_t fd, short events, void *argument)
     int error = ipc->error == -EPIPE ? 0 : ipc->error;
 
     ipc->dispatching = true;
-    for (int i = 0; i < RECEIVE_BATCH && !error && !ipc->close_wanted; i++)
+    for (int i = 0; i < RECEIVE_BATCH && !error && !ipc->deaf; i++)
         error = receive(ipc);
-    if (error && error != -EAGAIN && !ipc->close_wanted) {
+    if (error && error != -EAGAIN && !ipc->deaf) {
         ipc->error = error;
         event_del(ipc->readable);
         event_del(ipc->writable);
@@ -261,12 +261,18 @@ int ipc_add_routes(struct ipc *ipc, const struct ipc_route *routes, void *contex
     return 0;
 }
 
+void ipc_stop_receiving(struct ipc *ipc)
+{
+    ipc->deaf = true;
+    event_del(ipc->readable);
+}
+
 void ipc_close(struct ipc *ipc)
 {
     if (!ipc)
         return;
     if (ipc->dispatching) {
-        ipc->close_wanted = true;
+        ipc->close_wanted = ipc->deaf = true;
         return;
     }
     flush(ipc);
@@ -305,6 +311,11 @@ int ipc_send(struct ipc *ipc, uint32_t type, const void *body, size_t size)
 bool ipc_is_congested(const struct ipc *ipc)
 {
     return ipc && ipc->queued_bytes > QUEUE_CONGESTED;
+}
+
+bool ipc_is_flushed(const struct ipc *ipc)
+{
+    return STAILQ_EMPTY(&ipc->queue) || ipc->error;
 }
 
 int ipc_take_fd(struct ipc_message *message, unsigned index)

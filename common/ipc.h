@@ -37,6 +37,8 @@ struct ipc *ipc_open(struct event_base *base, int fd, void (*closed)(void *conte
                      void *context);
 // Adds a table, so that each module can own its messages. Returns 0 or -ENOSPC.
 int ipc_add_routes(struct ipc *ipc, const struct ipc_route *routes, void *context);
+// Nothing more is delivered, not even the end of the channel. Sending goes on.
+void ipc_stop_receiving(struct ipc *ipc);
 // May be called from a handler or from `closed`. Queued messages get one last try.
 void ipc_close(struct ipc *ipc);
 
@@ -46,6 +48,8 @@ int ipc_send_message(struct ipc *ipc, const struct ipc_message *message);
 int ipc_send(struct ipc *ipc, uint32_t type, const void *body, size_t size);
 // True while the queue is long. Senders of what may be lost, such as relayed packets, then drop.
 bool ipc_is_congested(const struct ipc *ipc);
+// True when the socket has taken everything sent so far, or never will.
+bool ipc_is_flushed(const struct ipc *ipc);
 
 // Returns the descriptor, now the caller's, or -1 if the message has none at `index`.
 int ipc_take_fd(struct ipc_message *message, unsigned index);

@@ -27,7 +27,7 @@ enum {
     MSG_MAC_LEARNED,  // msg_mac
 
     // Both ways.
-    MSG_INBAND,        // msg_inband; the tail is an OCC message from its type byte on
+    MSG_INBAND, // msg_inband; the tail is an OCC message from its type byte on, or none for a ping
     MSG_STREAM_PACKET, // msg_stream; the tail is one control packet, without its length
     MSG_STREAM_CLOSE,  // msg_stream; from control, queued packets are written first
 };

@@ -11,13 +11,18 @@
 #define CONTAINER_OF(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
 #define CACHE_LINE 64
 
-// Milliseconds on the clock that all processes share. Setting the date does not move it.
-static inline uint64_t clock_ms(void)
+// The clock that all processes share. Setting the date does not move it.
+static inline uint64_t clock_ns(void)
 {
     struct timespec now;
 
     clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
+    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
+static inline uint64_t clock_ms(void)
+{
+    return clock_ns() / 1000000;
 }
 
 static inline uint16_t load_be16(const void *from)
