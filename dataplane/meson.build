@@ -3,3 +3,15 @@ subdir('channel')
 subdir('host')
 subdir('link')
 subdir('forward')
+subdir('commands')
+
+programs += {
+  'name': 'penstock-dataplane',
+  'sources': files('capture.c', 'handoff.c', 'main.c', 'reclaim.c', 'waiting.c', 'worker.c'),
+  'dependencies': [dp_commands, threads],
+  'install_dir': libexec,
+}
+
+unit_tests += [['handoff', declare_dependency(sources: files('handoff.c'),
+                                              dependencies: [common, dpdk, threads])],
+               ['outer', dp_forward]]

@@ -1,0 +1,29 @@
+// What the main thread knows of a peer. Only it touches a record.
+#pragma once
+
+#include <sys/queue.h>
+
+#include "dataplane/peer.h"
+
+struct key_record {
+    struct msg_key given;                  // its serial is 0 if there is no key
+    uint64_t expires_ms;                   // 0 for never
+    uint64_t asked_ms;                     // when a renegotiation was last asked for
+    uint64_t bytes_before, packets_before; // the peer's totals when the key came
+    uint64_t last[4], rates[4];            // for each of its limits: the use, and use per second
+    bool used;
+};
+
+struct peer_record {
+    struct peer draft; // record_publish() gives the workers a copy
+    struct peer_state state;
+    struct next_hop hop;
+    struct key_record keys[2]; // like draft.keys
+    uint32_t send_serial;      // 0 for none
+    unsigned route_count;
+    struct ip_prefix *routes; // some may since have been taken by others
+    LIST_HEAD(, mac_entry) macs;
+    uint64_t pinged_ms, contested_ms;
+    uint64_t occ_second;
+    unsigned occ_count; // in that second
+};

@@ -1,0 +1,81 @@
+// What the dataplane's threads share.
+//
+// The main thread takes messages and makes every change. Workers only read: they see immutable
+// snapshots, which the main thread replaces, and frees once no worker can hold them (reclaim.h).
+#pragma once
+
+#include <stdatomic.h>
+
+#include "common/counters.h"
+#include "common/msg_dataplane.h"
+
+// A snapshot of everything that has a descriptor.
+struct devices {
+    uint64_t version;
+    struct port *ports[MAX_PORTS];
+    struct udp_socket *udp;
+    unsigned host_count; // queues of the TUN or TAP device
+    int host[MAX_WORKERS];
+    unsigned host_mtu;
+    unsigned host_offloads;
+    struct bypass *bypass; // NULL when there are no rules
+};
+
+struct dataplane {
+    // Fixed before the workers start.
+    struct msg_dp_start settings;
+    struct counters *counters;
+    struct handoff *handoff; // workers by index, and then the main thread
+    struct rte_rcu_qsbr *readers;
+    struct table *endpoints; // a peer's remote endpoint -> its slot
+    struct table *macs;      // struct mac_key -> struct mac_entry
+    struct table *hops;      // a bypass destination -> struct link_header
+    struct table *streams;   // a stream's id -> struct connection
+    struct routes *routes;
+
+    // Written by the main thread.
+    _Atomic(const struct peer *) *peers; // by slot
+    _Atomic uint32_t slots_used;         // no peer has a slot this high
+    _Atomic(const struct devices *) devices;
+    atomic_bool stopping;
+
+    // The main thread's own.
+    struct event_base *base;
+    struct ipc *supervisor;
+    struct crypto *crypto;
+};
+
+extern struct dataplane dataplane;
+
+// What a handoff item asks of its receiver. Unless it says otherwise, it has a packet and a peer.
+enum item_kind {
+    // To the peer's receiving worker.
+    ITEM_SEALED,
+    ITEM_STRAY,   // sealed, and not from the peer's endpoint: see packet_origin()
+    ITEM_OPENED,  // back from ITEM_FLOAT
+    ITEM_LEARNED, // back from ITEM_NEW_MAC
+    // To the peer's sending worker.
+    ITEM_CLEAR,
+    ITEM_MESSAGE, // a keepalive or an OCC message
+    // To any worker, which counts the drop that `slot` names.
+    ITEM_REFUSED,
+    // Between a stream's worker and the main thread, with its id in `generation`.
+    ITEM_STREAM_PACKET,
+    ITEM_STREAM_END, // no packet
+    // To the main thread.
+    ITEM_FLOAT,      // an opened packet that would move its peer to packet_origin()
+    ITEM_NEW_MAC,    // a frame whose source its peer does not own yet
+    ITEM_OCC,        // the size that it had on the wire is in mbuf->hash.usr
+    ITEM_HOP_WANTED, // no peer; the packet is a struct ip_addr
+};
+
+static inline unsigned main_thread(void)
+{
+    return dataplane.settings.worker_count;
+}
+
+// The longest payload, with room for an Ethernet header and framing.
+static inline unsigned payload_max(void)
+{
+    return dataplane.settings.max_mtu + 128;
+}

@@ -1,0 +1,31 @@
+// A TCP connection as its worker sees it. One worker serves both directions.
+#pragma once
+
+#include <sys/queue.h>
+
+#include "dataplane/worker.h"
+
+struct connection {
+    // Fixed by the main thread, which also frees it.
+    uint32_t id;
+    unsigned worker;
+    struct stream *stream;
+    // Written by the main thread.
+    _Atomic uintptr_t peer; // a peer_handle(), or 0
+    // Written by the worker.
+    _Atomic int ended; // 0 while open, and then an errno: ESHUTDOWN for an orderly end
+    bool blocked;      // waiting until the socket is writable
+    // The main thread's own.
+    uint64_t close_by_ms; // 0 until control asks to close it
+    LIST_ENTRY(connection) next;
+};
+
+// Serves the worker's ready streams. Returns how many packets came.
+unsigned connections_poll(struct worker *worker);
+
+void connection_send(struct worker *worker, uint32_t id, struct rte_mbuf *const *mbufs,
+                     unsigned count);
+// Takes ITEM_STREAM_PACKET and ITEM_STREAM_END from the main thread.
+void connection_command(struct worker *worker, const struct handoff_item *item);
+// Whether this worker's stream has so much waiting that more would only be dropped.
+bool connection_is_congested(uint32_t id);

@@ -1,0 +1,192 @@
+#include "dataplane/forward/egress.h"
+
+#include "dataplane/forward/connection.h"
+#include "dataplane/link/port.h"
+
+void egress_flush_port(struct worker *worker)
+{
+    struct port *port = worker->devices->ports[worker->to_port.port];
+    unsigned count = worker->to_port.count;
+
+    if (count == 0)
+        return;
+    worker->to_port.count = 0;
+    if (port) {
+        worker_capture(worker, CAPTURE_OUTER, true, worker->to_port.port, worker->to_port.frames,
+                       count);
+        port_transmit(port, worker->index, worker->to_port.frames, count, worker->to_port.way,
+                      worker->counters);
+    } else {
+        worker_count_drops(worker, DROP_PORT_FULL, count);
+        packet_free_bulk(worker->to_port.frames, count);
+    }
+}
+
+void egress_flush_host(struct worker *worker)
+{
+    const struct devices *devices = worker->devices;
+    unsigned count = worker->to_host.count;
+    struct host_written written = {0};
+
+    if (count == 0)
+        return;
+    worker->to_host.count = 0;
+    if (devices->host_count && worker->writer)
+        written = host_write(worker->writer, devices->host[worker->index % devices->host_count],
+                             worker->to_host.packets, count);
+    traffic_add(&worker->counters->sent[WAY_HOST], written.packets, written.bytes);
+    worker_count_drops(worker, DROP_HOST, count - written.packets);
+    packet_free_bulk(worker->to_host.mbufs, count);
+    // The kernel has often answered by the time the write returns.
+    worker->host_ready = true;
+}
+
+static void flush_socket(struct worker *worker)
+{
+    unsigned count = worker->to_socket.count;
+
+    worker->to_socket.count = 0;
+    if (count)
+        udp_send(worker->devices->udp, worker->to_socket.datagrams, count, worker->counters);
+}
+
+void egress_flush_worker(struct worker *worker, unsigned to)
+{
+    const struct handoff_item *items = worker->to_worker[to].items;
+    unsigned count = worker->to_worker[to].count;
+
+    for (unsigned i = handoff_send(dataplane.handoff, worker->index, to, items, count); i < count;
+         i++)
+        worker_drop(worker, items[i].mbuf, DROP_HANDOFF_FULL);
+    worker->to_worker[to].count = 0;
+    worker->to_worker_pending &= ~(1ULL << to);
+}
+
+void egress_flush(struct worker *worker)
+{
+    while (worker->to_worker_pending)
+        egress_flush_worker(worker, (unsigned)__builtin_ctzll(worker->to_worker_pending));
+    egress_flush_port(worker);
+    flush_socket(worker);
+    egress_flush_host(worker);
+}
+
+void egress_main(struct worker *worker, struct handoff_item item)
+{
+    if (!handoff_send(dataplane.handoff, worker->index, main_thread(), &item, 1) && item.mbuf)
+        worker_drop(worker, item.mbuf, DROP_CONTROL_BUSY);
+}
+
+static void to_socket(struct worker *worker, const struct peer *peer, struct rte_mbuf *mbuf,
+                      uint8_t tos)
+{
+    if (!worker->devices->udp) {
+        worker_drop(worker, mbuf, DROP_SOCKET);
+        return;
+    }
+    if (worker->to_socket.count == UDP_BURST)
+        flush_socket(worker);
+    worker->to_socket.datagrams[worker->to_socket.count++] =
+        (struct datagram){mbuf, peer->settings.remote, peer->settings.local, tos};
+}
+
+// Sends copies of the pieces of the IP packet at `ip`.
+static void to_port_in_fragments(struct worker *worker, const struct link_header *link,
+                                 const uint8_t *ip)
+{
+    unsigned step = outer_fragment_step(ip, link->mtu);
+    unsigned total = ip_header_total(ip) - outer_size(ip) + UDP_HEADER;
+    uint32_t id = worker->fragment_id++;
+
+    for (unsigned offset = 0; offset < total; offset += step) {
+        struct rte_mbuf *piece = packet_alloc(link->mtu);
+
+        if (!piece) {
+            worker_count_drops(worker, DROP_NO_BUFFER, 1);
+            return;
+        }
+
+        unsigned length = outer_fragment(packet_data(piece), ip, offset, link->mtu, id);
+
+        packet_place(piece, link_header_prepend(link, packet_data(piece)), link->size + length);
+        egress_port(worker, link->port, WAY_FAST, piece);
+    }
+}
+
+static inline void to_port(struct worker *worker, const struct outer *outer, struct rte_mbuf *mbuf,
+                           const struct channel_packet *packet, uint8_t tos)
+{
+    const struct link_header *link = &outer->link;
+    uint8_t *payload = packet->data;
+    uint8_t *ip;
+    unsigned length;
+
+    // Only a frame from a DPDK port, under the longest HMACs, leaves too little room in front.
+    if (unlikely(payload - (uint8_t *)mbuf->buf_addr < OUTER_MAX)) {
+        payload = (uint8_t *)mbuf->buf_addr + OUTER_MAX;
+        memmove(payload, packet->data, packet->length);
+    }
+    ip = outer_prepend(outer, payload, packet->length, tos);
+    length = (unsigned)(payload - ip) + packet->length;
+    packet_place(mbuf, link_header_prepend(link, ip), link->size + length);
+    mbuf->ol_flags = 0;
+    if (ip_header_is_v6(outer->ip)) {
+        if (length <= link->mtu && port_has_checksums(worker->devices->ports[link->port]))
+            port_offload_checksums(mbuf, link->size, true);
+        else
+            outer_checksum_v6(ip);
+    }
+    if (likely(length <= link->mtu)) {
+        egress_port(worker, link->port, WAY_FAST, mbuf);
+    } else {
+        to_port_in_fragments(worker, link, ip);
+        packet_free(mbuf);
+    }
+}
+
+// Sends the run of packets for one peer that starts at `first`, and returns its end.
+static unsigned send_run(struct worker *worker, struct cipher_batch *batch, unsigned first)
+{
+    const struct peer *peer = batch->peers[first];
+    unsigned port = peer->outer.link.port;
+    bool fast = port != PORT_NONE && worker->devices->ports[port];
+    struct peer_direction *sent = &peer_counters(peer)->sent;
+    uint64_t bytes = 0, inner_bytes = 0;
+    unsigned count = 0, i;
+
+    for (i = first; i < batch->count && batch->peers[i] == peer; i++) {
+        const struct channel_packet *packet = &batch->packets[i];
+        struct rte_mbuf *mbuf = batch->mbufs[i];
+
+        if (unlikely(packet->drop)) {
+            worker_drop(worker, mbuf, packet->drop);
+            continue;
+        }
+        bytes += packet->length;
+        inner_bytes += batch->notes[i].size;
+        batch->mbufs[first + count++] = mbuf;
+        if (likely(fast)) {
+            to_port(worker, &peer->outer, mbuf, packet, batch->notes[i].tos);
+            continue;
+        }
+        packet_place(mbuf, packet->data, packet->length);
+        if (!peer->stream)
+            to_socket(worker, peer, mbuf, batch->notes[i].tos);
+    }
+    if (peer->stream)
+        connection_send(worker, peer->stream, &batch->mbufs[first], count);
+    traffic_add(&sent->wire, count, bytes);
+    counter_add(&sent->inner_bytes, inner_bytes);
+    counter_set(&sent->last_ms, worker->now_ms);
+    return i;
+}
+
+void egress_sealed(struct worker *worker, struct cipher_batch *batch)
+{
+    for (unsigned i = 0; i < batch->count;)
+        i = send_run(worker, batch, i);
+    batch->count = 0;
+    // At once, so that the peer's packets cannot be overtaken by those under a newer snapshot.
+    egress_flush_port(worker);
+    flush_socket(worker);
+}

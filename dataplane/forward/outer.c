@@ -1,0 +1,110 @@
+#include "dataplane/forward/outer.h"
+
+#define OUTER_TTL 64
+#define IPV6_FRAGMENT_HEADER 8
+#define SMALLEST_MTU 552 // Linux's own floor under a path MTU that it is told
+
+void link_header_init(struct link_header *link, const struct next_hop *hop, bool ipv6)
+{
+    uint8_t *start;
+
+    *link = (struct link_header){
+        .port = hop->port < MAX_PORTS && hop->mtu >= SMALLEST_MTU ? hop->port : PORT_NONE,
+        .mtu = hop->mtu < UINT16_MAX ? (uint16_t)hop->mtu : UINT16_MAX,
+        .size = hop->vlan ? ETH_HLEN + VLAN_TAG : ETH_HLEN,
+    };
+    start = link->bytes + LINK_HEADER_MAX - link->size;
+    memcpy(start, hop->destination, MAC_SIZE);
+    memcpy(start + MAC_SIZE, hop->source, MAC_SIZE);
+    if (hop->vlan) {
+        store_be16(start + ETHER_TYPE, ETHERTYPE_VLAN);
+        store_be16(start + ETH_HLEN, hop->vlan);
+    }
+    store_be16(start + link->size - 2, ipv6 ? ETHERTYPE_IPV6 : ETHERTYPE_IP);
+}
+
+void outer_init(struct outer *outer, const struct endpoint *remote, const struct endpoint *local,
+                const struct next_hop *hop)
+{
+    bool ipv6 = !ip_is_v4(&remote->addr);
+    uint8_t *ip = outer->ip;
+
+    *outer = (struct outer){.link.port = PORT_NONE};
+    if (!ip_is_set(&remote->addr) || !ip_is_set(&local->addr) || ip_is_v4(&local->addr) == ipv6)
+        return;
+    link_header_init(&outer->link, hop, ipv6);
+    if (ipv6) {
+        ip[0] = 0x60;
+        ip[IPV6_NEXT] = IPPROTO_UDP;
+        ip[IPV6_HOPS] = OUTER_TTL;
+        memcpy(ip + IPV6_SOURCE, &local->addr, 16);
+        memcpy(ip + IPV6_DESTINATION, &remote->addr, 16);
+    } else {
+        // As the kernel does, forbid fragmenting on the way, so as to hear of a narrower path.
+        ip[0] = IPV4_NO_OPTIONS;
+        store_be16(ip + IPV4_FRAGMENT, IPV4_DONT_FRAGMENT);
+        ip[IPV4_TTL] = OUTER_TTL;
+        ip[IPV4_PROTOCOL] = IPPROTO_UDP;
+        memcpy(ip + IPV4_SOURCE, ip_bytes(&local->addr), 4);
+        memcpy(ip + IPV4_DESTINATION, ip_bytes(&remote->addr), 4);
+        outer->sum = be16toh(checksum_fold(checksum_sum_words(ip, IPV4_HEADER)));
+    }
+    store_be16(ip + outer_size(ip) - UDP_HEADER, local->port);
+    store_be16(ip + outer_size(ip) - UDP_HEADER + 2, remote->port);
+}
+
+void outer_checksum_v6(uint8_t *ip)
+{
+    unsigned length = load_be16(ip + IPV6_LENGTH);
+    uint16_t value = checksum_finish_udp(checksum_pseudo(ip, IPPROTO_UDP, length) +
+                                         checksum_sum(ip + IPV6_HEADER, length));
+
+    memcpy(ip + IPV6_HEADER + UDP_CHECKSUM, &value, sizeof(value));
+}
+
+unsigned outer_fragment_step(const uint8_t *ip, unsigned mtu)
+{
+    return (mtu - (ip_header_is_v6(ip) ? IPV6_HEADER + IPV6_FRAGMENT_HEADER : IPV4_HEADER)) & ~7U;
+}
+
+unsigned outer_fragment(uint8_t *to, const uint8_t *ip, unsigned offset, unsigned mtu, uint32_t id)
+{
+    unsigned header = outer_size(ip) - UDP_HEADER;
+    unsigned total = ip_header_total(ip) - header;
+    unsigned size = outer_fragment_step(ip, mtu);
+    bool more = offset + size < total;
+    const uint8_t *from = ip + header + offset;
+
+    if (offset >= total)
+        return 0;
+    if (!more)
+        size = total - offset;
+    memcpy(to, ip, header);
+    if (ip_header_is_v6(ip)) {
+        to[IPV6_NEXT] = IPPROTO_FRAGMENT;
+        store_be16(to + IPV6_LENGTH, (uint16_t)(IPV6_FRAGMENT_HEADER + size));
+        store_be16(to + header, IPPROTO_UDP << 8);
+        store_be16(to + header + 2, (uint16_t)(offset | more));
+        store_be32(to + header + 4, id);
+        header += IPV6_FRAGMENT_HEADER;
+    } else {
+        uint16_t sum;
+
+        store_be16(to + IPV4_LENGTH, (uint16_t)(header + size));
+        store_be16(to + IPV4_ID, (uint16_t)id);
+        store_be16(to + IPV4_FRAGMENT, (uint16_t)(offset / 8 | (more ? IPV4_MORE_FRAGMENTS : 0)));
+        store_be16(to + IPV4_CHECKSUM, 0);
+        sum = checksum_finish(checksum_sum_words(to, IPV4_HEADER));
+        memcpy(to + IPV4_CHECKSUM, &sum, sizeof(sum));
+    }
+    memcpy(to + header, from, size);
+    return header + size;
+}
+
+void outer_endpoints(const uint8_t *ip, struct endpoint *remote, struct endpoint *local)
+{
+    const uint8_t *udp = ip + outer_size(ip) - UDP_HEADER;
+
+    *remote = (struct endpoint){.addr = ip_header_source(ip), .port = load_be16(udp)};
+    *local = (struct endpoint){.addr = ip_header_destination(ip), .port = load_be16(udp + 2)};
+}

@@ -1,0 +1,113 @@
+// The Ethernet, IP and UDP headers around an OpenVPN packet on a port.
+#pragma once
+
+#include "common/msg_dataplane.h"
+#include "dataplane/forward/ip.h"
+#include "dataplane/host/checksum.h"
+
+#define LINK_HEADER_MAX (ETH_HLEN + VLAN_TAG)
+#define OUTER_MAX (LINK_HEADER_MAX + IPV6_HEADER + UDP_HEADER)
+
+// A next hop, ready to be copied in front of an IP packet.
+struct link_header {
+    uint16_t port; // PORT_NONE if there is no next hop
+    uint16_t mtu;
+    uint8_t size;
+    uint8_t bytes[LINK_HEADER_MAX]; // the last `size` of them
+};
+
+struct outer {
+    struct link_header link;
+    uint32_t sum;                         // of an IPv4 header, less its length and TOS
+    uint8_t ip[IPV6_HEADER + UDP_HEADER]; // all zeros until both endpoints are known
+};
+
+void link_header_init(struct link_header *link, const struct next_hop *hop, bool ipv6);
+void outer_init(struct outer *outer, const struct endpoint *remote, const struct endpoint *local,
+                const struct next_hop *hop);
+
+// Needs LINK_HEADER_MAX bytes before `ip`. Returns the start of the frame.
+static inline uint8_t *link_header_prepend(const struct link_header *link, uint8_t *ip)
+{
+    memcpy(ip - LINK_HEADER_MAX, link->bytes, LINK_HEADER_MAX);
+    return ip - link->size;
+}
+
+// Of the IP and UDP headers.
+static inline unsigned outer_size(const uint8_t *ip)
+{
+    return (ip_header_is_v6(ip) ? IPV6_HEADER : IPV4_HEADER) + UDP_HEADER;
+}
+
+// Writes the IP and UDP headers before a payload, and returns their start. The UDP checksum stays
+// zero, which is final for IPv4: the payload has its own tag.
+static inline uint8_t *outer_prepend(const struct outer *outer, uint8_t *payload, unsigned length,
+                                     uint8_t tos)
+{
+    uint8_t *ip;
+
+    if (ip_header_is_v6(outer->ip)) {
+        ip = payload - IPV6_HEADER - UDP_HEADER;
+        memcpy(ip, outer->ip, IPV6_HEADER + UDP_HEADER);
+        store_be16(ip, (uint16_t)(0x6000 | tos << 4));
+        store_be16(ip + IPV6_LENGTH, (uint16_t)(UDP_HEADER + length));
+    } else {
+        unsigned total = IPV4_HEADER + UDP_HEADER + length;
+        uint32_t sum = outer->sum + total + tos;
+
+        sum = (sum >> 16) + (uint16_t)sum;
+        ip = payload - IPV4_HEADER - UDP_HEADER;
+        memcpy(ip, outer->ip, IPV4_HEADER + UDP_HEADER);
+        ip[1] = tos;
+        store_be16(ip + IPV4_LENGTH, (uint16_t)total);
+        store_be16(ip + IPV4_CHECKSUM, (uint16_t) ~(sum + (sum >> 16)));
+    }
+    store_be16(payload - UDP_HEADER + UDP_LENGTH, (uint16_t)(UDP_HEADER + length));
+    return ip;
+}
+
+// Fills in the UDP checksum of an IPv6 packet from outer_prepend().
+void outer_checksum_v6(uint8_t *ip);
+
+// The most payload bytes in one IP fragment of a packet with this header, on a path of `mtu`.
+unsigned outer_fragment_step(const uint8_t *ip, unsigned mtu);
+// Writes the IP fragment that starts `offset` bytes into the packet's IP payload, and returns its
+// length, which is at most `mtu`. Returns 0 past the end.
+unsigned outer_fragment(uint8_t *to, const uint8_t *ip, unsigned offset, unsigned mtu, uint32_t id);
+
+// The UDP payload of a frame that is one unfragmented datagram with no IP options, or NULL.
+static inline uint8_t *outer_payload(const struct frame *frame, unsigned *length)
+{
+    const uint8_t *ip = frame->ip;
+    unsigned size = outer_size(ip);
+
+    if (ip_header_is_v6(ip)
+            ? ip[IPV6_NEXT] != IPPROTO_UDP
+            : ip[0] != IPV4_NO_OPTIONS || ip[IPV4_PROTOCOL] != IPPROTO_UDP ||
+                  (load_be16(ip + IPV4_FRAGMENT) & (IPV4_MORE_FRAGMENTS | IPV4_OFFSET_MASK)))
+        return NULL;
+    if (frame->length < size ||
+        load_be16(frame->ip + size - UDP_HEADER + UDP_LENGTH) != frame->length - size + UDP_HEADER)
+        return NULL;
+    *length = frame->length - size;
+    return frame->ip + size;
+}
+
+// Whether a received datagram's addresses and ports are the mirror image of ours.
+static inline bool outer_matches(const struct outer *outer, const uint8_t *ip)
+{
+    const uint8_t *ours = outer->ip;
+
+    if (ip_header_is_v6(ip))
+        return ip_header_is_v6(ours) && !memcmp(ip + IPV6_SOURCE, ours + IPV6_DESTINATION, 16) &&
+               !memcmp(ip + IPV6_DESTINATION, ours + IPV6_SOURCE, 16) &&
+               !memcmp(ip + IPV6_HEADER, ours + IPV6_HEADER + 2, 2) &&
+               !memcmp(ip + IPV6_HEADER + 2, ours + IPV6_HEADER, 2);
+    return ours[0] == IPV4_NO_OPTIONS && !memcmp(ip + IPV4_SOURCE, ours + IPV4_DESTINATION, 4) &&
+           !memcmp(ip + IPV4_DESTINATION, ours + IPV4_SOURCE, 4) &&
+           !memcmp(ip + IPV4_HEADER, ours + IPV4_HEADER + 2, 2) &&
+           !memcmp(ip + IPV4_HEADER + 2, ours + IPV4_HEADER, 2);
+}
+
+// The endpoints of a received datagram.
+void outer_endpoints(const uint8_t *ip, struct endpoint *remote, struct endpoint *local);

@@ -1,0 +1,21 @@
+// Which peer owns an address inside the tunnel: exact addresses first, then the longest prefix.
+// The main thread changes it while workers read it. Owners are numbers other than 0.
+#pragma once
+
+#include "common/address.h"
+
+struct routes;
+struct rte_rcu_qsbr;
+
+// Returns NULL on failure.
+struct routes *routes_new(unsigned max_peers, struct rte_rcu_qsbr *readers);
+// A prefix has no host bits set. Returns 0 or -ENOSPC.
+int routes_set(struct routes *routes, const struct ip_prefix *prefix, uintptr_t owner);
+void routes_delete(struct routes *routes, const struct ip_prefix *prefix);
+
+// These give 0 where there is no owner.
+uintptr_t routes_owner(const struct routes *routes, const struct ip_prefix *prefix);
+uintptr_t routes_lookup(const struct routes *routes, const struct ip_addr *addr);
+// For at most TABLE_BULK addresses, overlapping the cache misses.
+void routes_lookup_bulk(const struct routes *routes, const struct ip_addr *addrs, unsigned count,
+                        uintptr_t *owners);

@@ -1,0 +1,62 @@
+#include "dataplane/forward/table.h"
+
+#include <errno.h>
+#include <rte_hash.h>
+#include <rte_hash_crc.h>
+#include <rte_jhash.h>
+#include <rte_rcu_qsbr.h>
+#include <sys/random.h>
+
+struct table *table_new(const char *name, unsigned key_size, unsigned capacity,
+                        struct rte_rcu_qsbr *readers)
+{
+    struct rte_hash_parameters parameters = {
+        .name = name,
+        .entries = capacity,
+        .key_len = key_size,
+        // A CRC collides for the same keys whatever its seed. Addresses inside the tunnel are the
+        // operator's choice, but peers choose their endpoints and MACs.
+        .hash_func = key_size == 16 ? rte_hash_crc : rte_jhash,
+        .socket_id = SOCKET_ID_ANY,
+        .extra_flag = RTE_HASH_EXTRA_FLAGS_RW_CONCURRENCY_LF | RTE_HASH_EXTRA_FLAGS_EXT_TABLE,
+    };
+    struct rte_hash_rcu_config reclaiming = {.v = readers, .mode = RTE_HASH_QSBR_MODE_DQ};
+    struct rte_hash *hash;
+
+    if (getrandom(&parameters.hash_func_init_val, sizeof(uint32_t), 0) < 0)
+        return NULL;
+    hash = rte_hash_create(&parameters);
+    if (hash && rte_hash_rcu_qsbr_add(hash, &reclaiming) != 0) {
+        rte_hash_free(hash);
+        return NULL;
+    }
+    return (struct table *)hash;
+}
+
+int table_set(struct table *table, const void *key, uintptr_t value)
+{
+    return rte_hash_add_key_data((struct rte_hash *)table, key, (void *)value) < 0 ? -ENOSPC : 0;
+}
+
+void table_delete(struct table *table, const void *key)
+{
+    rte_hash_del_key((struct rte_hash *)table, key);
+}
+
+uintptr_t table_get(const struct table *table, const void *key)
+{
+    void *value;
+
+    return rte_hash_lookup_data((const struct rte_hash *)table, key, &value) < 0 ? 0
+                                                                                 : (uintptr_t)value;
+}
+
+void table_get_bulk(const struct table *table, const void **keys, unsigned count, uintptr_t *values)
+{
+    void *found[TABLE_BULK];
+    uint64_t hits = 0;
+
+    rte_hash_lookup_bulk_data((const struct rte_hash *)table, keys, count, &hits, found);
+    for (unsigned i = 0; i < count; i++)
+        values[i] = hits >> i & 1 ? (uintptr_t)found[i] : 0;
+}

@@ -1,0 +1,27 @@
+// A hash table that the main thread changes while workers read it, with no lock.
+// Values are numbers or pointers, and never 0.
+#pragma once
+
+#include <stdint.h>
+
+#define TABLE_BULK 64
+
+struct rte_rcu_qsbr;
+struct table;
+
+// Returns NULL on failure. A table lasts as long as the process.
+struct table *table_new(const char *name, unsigned key_size, unsigned capacity,
+                        struct rte_rcu_qsbr *readers);
+// Adds or replaces. Returns 0 or -ENOSPC.
+int table_set(struct table *table, const void *key, uintptr_t value);
+void table_delete(struct table *table, const void *key);
+
+// These give 0 for a key that is absent.
+uintptr_t table_get(const struct table *table, const void *key);
+void table_get_bulk(const struct table *table, const void **keys, unsigned count,
+                    uintptr_t *values);
+
+static inline void *table_get_pointer(const struct table *table, const void *key)
+{
+    return (void *)table_get(table, key);
+}

@@ -1,0 +1,73 @@
+// A peer as the workers see it: an immutable snapshot, good until the end of the worker's round.
+#pragma once
+
+#include "dataplane/dataplane.h"
+#include "dataplane/forward/outer.h"
+
+#define KEY_ID_NONE 0xff
+
+// What changes between snapshots, and lasts as long as the peer.
+struct peer_state {
+    // The sending worker's.
+    uint8_t fragment_sequence;
+    // Written by the main thread.
+    _Atomic uint32_t mac_count;
+};
+
+// An ordinary packet needs only the first two cache lines.
+struct peer {
+    alignas(CACHE_LINE) struct peer_ref ref;
+    uint8_t receiver, sender; // the workers that own its two directions
+    uint8_t key_ids[2];       // by serial & 1, like `keys`
+    uint16_t mss;
+    bool plain; // no setting asks for more than the clamp and the cipher
+    bool static_key;
+    struct channel_key *keys[2];
+    struct channel_key *send_key; // NULL while it has none, or nowhere to send to
+    uint32_t stream;
+    // One host route of each family that it owns, to spare the source check a look-up.
+    uint32_t own_v4; // network order
+    struct ip_addr own_v6;
+
+    struct outer outer;
+
+    struct peer_state *state;
+    struct shaper *shaper; // the sending worker's, or NULL
+    struct msg_peer settings;
+};
+
+static inline const struct peer *peer_in_slot(uint32_t slot)
+{
+    if (slot >= dataplane.settings.max_peers)
+        return NULL;
+    return atomic_load_explicit(&dataplane.peers[slot], memory_order_acquire);
+}
+
+static inline const struct peer *peer_find(struct peer_ref ref)
+{
+    const struct peer *peer = peer_in_slot(ref.slot);
+
+    return peer && peer->ref.generation == ref.generation ? peer : NULL;
+}
+
+static inline struct peer_counters *peer_counters(const struct peer *peer)
+{
+    return &dataplane.counters->peers[peer->ref.slot];
+}
+
+static inline void peer_prefetch(const struct peer *peer)
+{
+    __builtin_prefetch(peer);
+    __builtin_prefetch(&peer->outer);
+}
+
+// Tables hold a peer as a number, since its snapshots come and go. It is never 0.
+static inline uintptr_t peer_handle(struct peer_ref ref)
+{
+    return (uintptr_t)ref.generation << 32 | ref.slot;
+}
+
+static inline const struct peer *peer_from_handle(uintptr_t handle)
+{
+    return handle ? peer_find((struct peer_ref){(uint32_t)handle, (uint32_t)(handle >> 32)}) : NULL;
+}

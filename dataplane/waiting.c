@@ -1,0 +1,157 @@
+#include "dataplane/waiting.h"
+
+#include <rte_rcu_qsbr.h>
+#include <sched.h>
+
+#include "dataplane/link/port.h"
+
+#define US 1000ULL
+#define LOOK_NS (50 * US)         // between looks at the descriptors while busy
+#define PINNED_SPIN_NS (500 * US) // a pinned worker has its CPU to itself
+#define SHARED_SPIN_NS (20 * US)
+#define NAP_MIN_NS (20 * US)
+#define NAP_MAX_NS (1000 * US)
+
+// The order of waiting->fds. Mirrors follow, and then queues.
+enum {
+    FD_DOORBELL,
+    FD_HOST,
+    FD_SOCKET,
+    FD_STREAMS,
+    FD_MIRRORS
+};
+
+static struct pollfd reading(int fd)
+{
+    return (struct pollfd){.fd = fd, .events = POLLIN};
+}
+
+void waiting_rebuild(struct waiting *waiting, struct worker *worker)
+{
+    const struct devices *devices = worker->devices;
+    unsigned workers = dataplane.settings.worker_count;
+    struct pollfd *next = waiting->fds;
+
+    *next++ = reading(handoff_fd(dataplane.handoff, worker->index));
+    *next++ = reading(worker->index < devices->host_count ? devices->host[worker->index] : -1);
+    *next++ = reading(devices->udp && worker->index == 0 ? udp_fd(devices->udp) : -1);
+    *next++ = reading(worker->stream_poll);
+    waiting->version = devices->version;
+    waiting->socket_ready = waiting->blind = false;
+    waiting->ports = waiting->mirrors_ready = waiting->mirror_count = waiting->queue_count = 0;
+    for (unsigned port = 0; port < MAX_PORTS; port++) {
+        if (devices->ports[port] && port_mirror_fd(devices->ports[port]) >= 0 &&
+            port % workers == worker->index) {
+            *next++ = reading(port_mirror_fd(devices->ports[port]));
+            waiting->mirrors[waiting->mirror_count++] = (uint8_t)port;
+        }
+    }
+    for (unsigned port = 0; port < MAX_PORTS; port++) {
+        const struct port *device = devices->ports[port];
+
+        if (!device)
+            continue;
+        waiting->ports |= 1U << port;
+        for (unsigned queue = worker->index;
+             queue < port_queue_count(device) && waiting->queue_count < WORKER_QUEUES;
+             queue += workers) {
+            waiting->queues[waiting->queue_count].port = (uint16_t)port;
+            waiting->queues[waiting->queue_count++].queue = (uint16_t)queue;
+            waiting->blind |= port_queue_fd(device, queue) < 0;
+            *next++ = reading(port_queue_fd(device, queue));
+        }
+    }
+}
+
+static struct port *port_of(const struct waiting *waiting, const struct worker *worker,
+                            unsigned index)
+{
+    return worker->devices->ports[waiting->queues[index].port];
+}
+
+// Returns true if a source has become ready.
+static bool note_ready(struct waiting *waiting, struct worker *worker)
+{
+    bool any = false;
+
+    for (unsigned i = FD_HOST; i < FD_MIRRORS + waiting->mirror_count; i++) {
+        if (!(waiting->fds[i].revents & (POLLIN | POLLERR)))
+            continue;
+        any = true;
+        if (i == FD_HOST)
+            worker->host_ready = true;
+        else if (i == FD_SOCKET)
+            waiting->socket_ready = true;
+        else if (i == FD_STREAMS)
+            waiting->streams_ready = true;
+        else
+            waiting->mirrors_ready |= 1U << waiting->mirrors[i - FD_MIRRORS];
+    }
+    // A device that has been deleted reports an error for ever.
+    if (waiting->fds[FD_HOST].revents & POLLERR)
+        waiting->fds[FD_HOST].fd = -1;
+    for (unsigned i = FD_MIRRORS; i < FD_MIRRORS + waiting->mirror_count; i++)
+        if (waiting->fds[i].revents & POLLERR)
+            waiting->fds[i].fd = -1;
+    return any;
+}
+
+static bool look(struct waiting *waiting, struct worker *worker)
+{
+    waiting->looked_ns = worker->now_ns;
+    return poll(waiting->fds + FD_HOST, FD_MIRRORS - FD_HOST + waiting->mirror_count, 0) > 0 &&
+           note_ready(waiting, worker);
+}
+
+void waiting_begin_round(struct waiting *waiting, struct worker *worker)
+{
+    // Not straight after the sleep, when the ports may already have been closed.
+    if (waiting->armed)
+        for (unsigned i = 0; i < waiting->queue_count; i++)
+            port_disarm(port_of(waiting, worker, i), waiting->queues[i].queue);
+    waiting->armed = false;
+    waiting->fds[FD_HOST].events = waiting->host_held ? 0 : POLLIN;
+}
+
+static void sleep_on_sources(struct waiting *waiting, struct worker *worker, uint64_t idle_ns)
+{
+    // With nothing to wait on, nap for a small part of the time that it has been quiet.
+    struct timespec nap = {.tv_nsec = (long)RTE_MIN(NAP_MIN_NS + idle_ns / 8, NAP_MAX_NS)};
+    bool quiet = handoff_sleep(dataplane.handoff, worker->index);
+    int ready = 0;
+
+    waiting->armed = true;
+    for (unsigned i = 0; i < waiting->queue_count && quiet; i++)
+        quiet = port_arm(port_of(waiting, worker, i), waiting->queues[i].queue);
+    if (quiet) {
+        counter_add(&worker->counters->sleeps, 1);
+        rte_rcu_qsbr_thread_offline(dataplane.readers, worker->index);
+        ready = ppoll(waiting->fds, FD_MIRRORS + waiting->mirror_count + waiting->queue_count,
+                      waiting->blind || waiting->must_return ? &nap : NULL, NULL);
+        rte_rcu_qsbr_thread_online(dataplane.readers, worker->index);
+    }
+    handoff_awake(dataplane.handoff, worker->index, ready > 0 && waiting->fds[FD_DOORBELL].revents);
+    if (ready > 0)
+        note_ready(waiting, worker);
+    if (quiet)
+        waiting->looked_ns = clock_ns();
+}
+
+void waiting_end_round(struct waiting *waiting, struct worker *worker, unsigned packets)
+{
+    uint64_t idle_ns;
+
+    if (packets) {
+        waiting->idle_since_ns = 0;
+        if (worker->now_ns > waiting->looked_ns + LOOK_NS)
+            look(waiting, worker);
+        return;
+    }
+    if (!waiting->idle_since_ns)
+        waiting->idle_since_ns = worker->now_ns;
+    idle_ns = worker->now_ns - waiting->idle_since_ns;
+    if (idle_ns >= (waiting->pinned ? PINNED_SPIN_NS : SHARED_SPIN_NS))
+        sleep_on_sources(waiting, worker, idle_ns);
+    else if (!look(waiting, worker))
+        sched_yield();
+}
