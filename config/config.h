@@ -11,6 +11,8 @@
 #define CONFIG_MAX_FILE_SIZE (4U << 20) // a CRL may be 16 times that
 #define CONFIG_MAX_LINE 4096
 #define CONFIG_MAX_DEPTH 10
+#define CONFIG_MAX_MTU 65000
+#define CONFIG_MAX_NAT_RULES 16
 
 struct config_message {
     enum log_level level;
@@ -40,6 +42,7 @@ struct config {
     struct config_tool tool;
 
     CONFIG_LIST(struct config_message) messages; // every error and warning from loading
+    bool incomplete;
     struct config_store *store;
 };
 
@@ -49,6 +52,9 @@ struct config {
 int config_load(struct config **config, int argc, char *const argv[]);
 // The same again, from the command line and starting directory that gave `old`.
 int config_reload(struct config **config, const struct config *old);
+// As config_load(), for a caller without privileges: a key that it may not read is only a warning.
+// That blob is then empty, and `incomplete` is set.
+int config_check(struct config **config, int argc, char *const argv[]);
 // Logs `messages`. Accepts NULL.
 void config_log_messages(const struct config *config);
 // Wipes keys. Copies stay valid. Accepts NULL.

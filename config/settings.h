@@ -23,12 +23,6 @@ struct config_strings {
     unsigned count;
 };
 
-// Where a directive stood: "server.conf:12" or "command line".
-struct config_origin {
-    const char *file;
-    unsigned line; // 0 on the command line
-};
-
 // The contents of a file or of an inline block, as UTF-8 with LF line ends unless it is binary.
 struct config_blob {
     const uint8_t *data; // NULL if the directive is absent; followed by a NUL beyond `size`
@@ -114,7 +108,7 @@ struct config_link {
     int max_packet_size; // 1250
     int mtu_disc;        // IP_PMTUDISC_*, or -1 to leave the socket alone
     struct config_proxy proxy;
-    struct config_blob tls_auth, tls_crypt, tls_crypt_v2; // at most one
+    struct config_blob tls_auth, tls_crypt, tls_crypt_v2; // only a server adds v2 to another
     bool tls_crypt_v2_force_cookie;
     enum config_key_direction key_direction; // for tls-auth and for secret
 };
@@ -157,9 +151,9 @@ struct config_nat {
 };
 
 enum config_vlan_accept {
-    VLAN_ACCEPT_ALL,
-    VLAN_ACCEPT_TAGGED,
-    VLAN_ACCEPT_UNTAGGED,
+    VLAN_FRAMES_ALL,
+    VLAN_FRAMES_TAGGED,
+    VLAN_FRAMES_UNTAGGED,
 };
 
 struct config_tunnel {
@@ -399,6 +393,17 @@ struct config_pull_filter {
     const char *text;
 };
 
+#define CONFIG_MAX_DNS_ADDRESSES 8
+
+struct config_dns_server {
+    int priority;
+    bool pushed;
+    unsigned address_count;
+    struct endpoint addresses[CONFIG_MAX_DNS_ADDRESSES]; // port 0 if none was given
+    struct config_strings domains;
+    const char *dnssec, *transport, *sni;
+};
+
 struct config_client {
     bool pull;
     bool route_nopull;
@@ -411,7 +416,9 @@ struct config_client {
     bool persist_local_ip, persist_remote_ip;
     int push_continuation;                 // pushed: 2 means that more is coming
     struct config_strings foreign_options; // foreign_option_N for scripts: "dhcp-option DNS ..."
-    struct config_strings echo;            // for the management interface
+    struct config_strings dns_search;
+    CONFIG_LIST(struct config_dns_server) dns_servers; // lowest priority number first
+    struct config_strings echo;                        // for the management interface
 };
 
 enum config_auth_retry {

@@ -1,0 +1,256 @@
+#include "config/config.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "config/input.h"
+#include "config/parser.h"
+
+#define LOAD_MEMORY_LIMIT ((size_t)512 << 20)
+// What a server can make a client hold: about 40,000 routes.
+#define COPY_MEMORY_LIMIT ((size_t)16 << 20)
+
+static const struct config defaults = {
+    .link =
+        {
+            .family = AF_UNSPEC,
+            .remote_port = 1194,
+            .local_port = 1194,
+            .connect_retry = 1,
+            .connect_retry_max_wait = 300,
+            .connect_timeout = 120,
+            .max_packet_size = 1250,
+            .mtu_disc = -1,
+            .proxy.http_version = "1.0",
+            .key_direction = KEY_DIRECTION_NONE,
+        },
+    .socket.tcp_queue_limit = 64,
+    .tunnel.vlan_pvid = 1,
+    .tls =
+        {
+            .version_min = 0x0303,
+            .pkcs11.pin_cache = -1,
+            .fingerprint_digest = DIGEST_SHA256,
+            .timeout = 2,
+            .hand_window = 60,
+            .tran_window = 3600,
+            .reneg_sec = 3600,
+            .reneg_sec_min = -1,
+            .reneg_bytes = -1,
+        },
+    .data =
+        {
+            .cipher = CIPHER_BF_CBC,
+            .auth = DIGEST_SHA1,
+            .replay_window = 64,
+            .replay_time = 15,
+            .peer_id = WIRE_PEER_ID_NONE,
+        },
+    .server =
+        {
+            .pool_persist_seconds = 600,
+            .max_clients = 1024,
+            .max_routes_per_client = 256,
+            .connect_freq_initial = {100, 10},
+        },
+    .client.resolv_retry = CONFIG_FOREVER,
+    .hooks.script_security = 1,
+    .management.log_cache = 250,
+    .process = {.syslog_name = "openvpn", .verb = 1, .status_seconds = 60, .status_version = 1},
+};
+
+static struct config *config_new(const struct config *from, size_t limit)
+{
+    struct config *config = malloc(sizeof(*config));
+
+    if (config == NULL)
+        return NULL;
+    *config = *from;
+    config->store = store_new(from->store, limit);
+    if (config->store != NULL)
+        return config;
+    free(config);
+    return NULL;
+}
+
+// With nothing read, a list of all that is missing would only hide the cause.
+static bool worth_finishing(const struct parser *parser)
+{
+    return !parser_gave_up(parser) && (parser->errors == 0 || parser->store->records.count > 1);
+}
+
+// The store holds the arguments and the starting directory.
+static int parse(struct config *config, bool unprivileged)
+{
+    struct parser parser = {.config = config, .store = config->store, .unprivileged = unprivileged};
+
+    config->process.directory = config->store->start_directory;
+    parser_read_arguments(&parser);
+    if (config->tool.kind != TOOL_NONE) {
+        if (config->tool.kind == TOOL_MKTUN || config->tool.kind == TOOL_RMTUN)
+            expand_device(&parser);
+        if (config->tool.kind == TOOL_GENKEY)
+            files_read_wrapping_keys(&parser, &config->link);
+    } else if (worth_finishing(&parser)) {
+        expand_helpers(&parser);
+        ciphers_finish(&parser);
+        links_finish(&parser);
+        files_finish(&parser);
+        validate_config(&parser);
+    }
+    if (config->store->exhausted)
+        return -ENOMEM;
+    return parser.errors > 0 ? -EINVAL : 0;
+}
+
+static int load(struct config **config, const char *directory, const char *const *arguments,
+                unsigned count, bool unprivileged)
+{
+    struct config_store *store;
+
+    *config = config_new(&defaults, LOAD_MEMORY_LIMIT);
+    if (*config == NULL)
+        return -ENOMEM;
+    store = (*config)->store;
+    store->start_directory = store_string(store, directory);
+    for (unsigned i = 0; i < count; i++)
+        STORE_APPEND(store, store->arguments, store_string(store, arguments[i]));
+    return parse(*config, unprivileged);
+}
+
+static int load_here(struct config **config, int argc, char *const argv[], bool unprivileged)
+{
+    char directory[PATH_MAX];
+
+    if (getcwd(directory, sizeof(directory)) == NULL)
+        strcpy(directory, "/");
+    return load(config, directory, (const char *const *)argv + 1, argc > 0 ? argc - 1 : 0,
+                unprivileged);
+}
+
+int config_load(struct config **config, int argc, char *const argv[])
+{
+    return load_here(config, argc, argv, false);
+}
+
+int config_check(struct config **config, int argc, char *const argv[])
+{
+    return load_here(config, argc, argv, true);
+}
+
+int config_reload(struct config **config, const struct config *old)
+{
+    const struct config_store *store = store_root(old->store);
+
+    return load(config, store->start_directory, store->arguments.items, store->arguments.count,
+                false);
+}
+
+int config_snapshot_read(struct config **config, int fd)
+{
+    int error;
+
+    *config = config_new(&defaults, LOAD_MEMORY_LIMIT);
+    if (*config == NULL)
+        return -ENOMEM;
+    error = input_read_snapshot((*config)->store, fd);
+    return error < 0 ? error : parse(*config, false);
+}
+
+void config_log_messages(const struct config *config)
+{
+    for (unsigned i = 0; config != NULL && i < config->messages.count; i++)
+        log_write(config->messages.items[i].level, "%s", config->messages.items[i].text);
+    if (config == NULL || config->store->exhausted)
+        log_error("the configuration does not fit in memory");
+}
+
+void config_free(struct config *config)
+{
+    if (config == NULL)
+        return;
+    store_release(config->store);
+    free(config);
+}
+
+struct config *config_copy(const struct config *config, unsigned connection)
+{
+    struct config *copy = config_new(config, COPY_MEMORY_LIMIT);
+
+    if (copy != NULL && connection < config->connections.count)
+        copy->link = config->connections.items[connection];
+    return copy;
+}
+
+static enum config_filter_action filter_pushed(const struct config *config, const char *option)
+{
+    for (unsigned i = 0; i < config->client.pull_filters.count; i++) {
+        const struct config_pull_filter *filter = &config->client.pull_filters.items[i];
+
+        if (strncmp(option, filter->text, strlen(filter->text)) == 0)
+            return filter->action;
+    }
+    return FILTER_ACCEPT;
+}
+
+// Filters see the option as its handler will, or a server could slip past them by writing
+// "--ROUTE" or "'route'".
+static enum config_filter_action filter_words(struct config *config, const struct text_words *words)
+{
+    const char *name = words->words[0] + (strncmp(words->words[0], "--", 2) == 0 ? 2 : 0);
+    const struct directive *directive = directive_find(name);
+    char plain[sizeof(words->buffer)];
+    char *end = stpcpy(plain, directive != NULL ? directive->name : name);
+
+    for (unsigned i = 1; i < words->count; i++)
+        end = stpcpy(stpcpy(end, " "), words->words[i]);
+    return filter_pushed(config, plain);
+}
+
+int config_apply_pushed(struct config *copy, const char *option)
+{
+    struct parser parser = {copy, copy->store, SOURCE_PUSH, .origin.file = "pushed option"};
+    char text[CONFIG_MAX_LINE + 1], *rest = NULL;
+    enum config_filter_action action;
+    struct text_words words;
+
+    if (strlen(option) >= sizeof(text))
+        return -EPROTO;
+    text_plain_spaces(memcpy(text, option, strlen(option) + 1));
+    action = filter_pushed(copy, text_trim(text));
+    if (action == FILTER_ACCEPT && text_split(&words, text) == NULL && words.count > 0)
+        action = filter_words(copy, &words);
+    if (action == FILTER_REJECT) {
+        log_warning("Pushed option rejected by filter: '%s'", text);
+        return -EPERM;
+    }
+    if (action == FILTER_IGNORE)
+        log_info("Pushed option removed by filter: '%s'", text);
+    else
+        parser_read_line(&parser, text, &rest);
+    if (copy->store->exhausted)
+        log_error("the server has pushed more options than fit in %zu MiB",
+                  COPY_MEMORY_LIMIT >> 20);
+    return parser.unworkable || copy->store->exhausted ? -EPROTO : 0;
+}
+
+int config_apply_client(struct config *copy, const char *name, const void *text, size_t size,
+                        char *(*include)(const char *path, size_t *size))
+{
+    struct parser parser = {copy, copy->store, SOURCE_CLIENT, .include = include,
+                            .origin.file = "per-client settings"};
+    bool readable = parser_read_bytes(&parser, name, text, size);
+
+    if (copy->store->exhausted)
+        return -ENOMEM;
+    return readable && !parser_gave_up(&parser) ? (int)parser.errors : -EINVAL;
+}
+
+const char *config_getenv(const struct config *config, const char *name)
+{
+    for (unsigned i = 0; i < config->hooks.setenv.count; i++)
+        if (strcmp(config->hooks.setenv.items[i].name, name) == 0)
+            return config->hooks.setenv.items[i].value;
+    return NULL;
+}

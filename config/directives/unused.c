@@ -1,0 +1,58 @@
+// Directives that cannot matter here, and those that Penstock will not run with.
+#include "config/directive.h"
+
+#define WINDOWS "It applies only to Windows."
+
+const struct directive ignored_directives[] = {
+    {"fast-io", "...", 0, IGNORED, "The dataplane never waits before it writes."},
+    {"disable-dco", "...", 0, IGNORED, "Penstock does not use the kernel's module."},
+    {"hash-size", "...", 0, IGNORED, "Tables are sized from max-clients."},
+    {"bcast-buffers", "...", 0, IGNORED, "Broadcasts come from the common packet pool."},
+    {"max-routes", "...", 0, IGNORED, "The route list grows as needed."},
+    {"tun-ipv6", "...", 0, IGNORED, "IPv6 is always on."},
+    {"comp-noadapt", "...", 0, IGNORED, "It changes only how much CPU time compression takes."},
+    {"keysize", "...", 0, IGNORED, "Each cipher has one key size."},
+    {"prng", "...", 0, IGNORED, "Random numbers come from OpenSSL."},
+    {"use-prediction-resistance", "...", 0, IGNORED, "It applies only to mbed TLS."},
+    {"iproute", "...", 0, IGNORED, "Addresses and routes are set through netlink."},
+    {"http-proxy-retry", "...", 0, IGNORED, "A failed proxy connection is always tried again."},
+    {"socks-proxy-retry", "...", 0, IGNORED, "A failed proxy connection is always tried again."},
+    {"pkcs11-cert-private", "...", 0, IGNORED,
+     "Penstock logs in to the token before it looks for the certificate."},
+    {"pkcs11-private-mode", "...", 0, IGNORED, "Tokens are only ever asked to sign."},
+    {"allow-deprecated-insecure-static-crypto", "...", 0, IGNORED, "`secret` needs no permission."},
+    {"allow-nonadmin", "...", 0, IGNORED, WINDOWS},
+    {"block-outside-dns", "...", 0, IGNORED, WINDOWS},
+    {"dhcp-release", "...", 0, IGNORED, WINDOWS},
+    {"dhcp-renew", "...", 0, IGNORED, WINDOWS},
+    {"dhcp-pre-release", "...", 0, IGNORED, WINDOWS},
+    {"ip-win32", "...", 0, IGNORED, WINDOWS},
+    {"pause-exit", "...", 0, IGNORED, WINDOWS},
+    {"register-dns", "...", 0, IGNORED, WINDOWS},
+    {"route-method", "...", 0, IGNORED, WINDOWS},
+    {"service", "...", 0, IGNORED, WINDOWS},
+    {"show-adapters", "...", 0, IGNORED, WINDOWS},
+    {"show-net", "...", 0, IGNORED, WINDOWS},
+    {"show-net-up", "...", 0, IGNORED, WINDOWS},
+    {"show-valid-subnets", "...", 0, IGNORED, WINDOWS},
+    {"tap-sleep", "...", 0, IGNORED, WINDOWS},
+    {"win-sys", "...", 0, IGNORED, WINDOWS},
+    {"windows-driver", "...", 0, IGNORED, WINDOWS},
+    {"cryptoapicert", "...", 0, IGNORED, "It applies only to Windows: give cert and key."},
+    {0},
+};
+
+const struct directive refused_directives[] = {
+    {"client-cert-not-required", "...", 0, REFUSED,
+     "OpenVPN 2.5 removed it; write 'verify-client-cert none'"},
+    {"ifconfig-pool-linear", "...", 0, REFUSED, "OpenVPN 2.5 removed it; write 'topology p2p'"},
+    {"management-client-pf", "...", 0, REFUSED, "OpenVPN 2.6 removed its packet filter"},
+    {"no-iv", "...", 0, REFUSED, "OpenVPN 2.5 removed it, as unsafe"},
+    {"no-replay", "...", 0, REFUSED,
+     "OpenVPN has withdrawn it, as unsafe; replay protection is always on"},
+    {"no-name-remapping", "...", 0, REFUSED, "OpenVPN 2.5 removed it"},
+    {"compat-names", "...", 0, REFUSED, "OpenVPN 2.5 removed it"},
+    {"tls-remote", "...", 0, REFUSED, "OpenVPN 2.4 removed it; use verify-x509-name"},
+    {"http-proxy-timeout", "...", 0, REFUSED, "OpenVPN 2.4 removed it; use connect-timeout"},
+    {0},
+};

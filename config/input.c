@@ -1,0 +1,236 @@
+#include "config/input.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <netdb.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+// A snapshot is this number and then items, each a header, a key and data. It outlives an upgrade.
+#define SNAPSHOT_VERSION 0x50534331U
+
+enum item_kind {
+    ITEM_DIRECTORY,
+    ITEM_ARGUMENT,
+    ITEM_INPUT,
+};
+
+struct item_header {
+    uint32_t kind;
+    int32_t error;
+    uint32_t key_size, data_size;
+};
+
+// True if the answer is known already, or cannot be had because this is a replay.
+static bool recall(const struct config_store *store, const char *key, struct config_input *input)
+{
+    for (unsigned i = 0; i < store->inputs.count; i++) {
+        if (strcmp(store->inputs.items[i].key, key) == 0) {
+            *input = store->inputs.items[i];
+            return true;
+        }
+    }
+    *input = (struct config_input){.key = key, .error = ENOENT};
+    return store->replaying;
+}
+
+static struct config_input remember(struct config_store *store, const char *key, int error,
+                                    const void *data, size_t size)
+{
+    struct config_input input = {.key = store_string(store, key), .error = error};
+
+    if (error == 0) {
+        input.data = (const uint8_t *)store_copy(store, data, size);
+        if (store->exhausted)
+            input.error = ENOMEM;
+        else
+            input.size = size;
+    }
+    STORE_APPEND(store, store->inputs, input);
+    return input;
+}
+
+// The buffer has room for `limit` + 1 bytes. Returns a positive errno or 0.
+static int read_all(int fd, uint8_t *buffer, size_t limit, size_t *size)
+{
+    struct stat status;
+
+    if (fstat(fd, &status) == 0 && S_ISREG(status.st_mode) && (size_t)status.st_size > limit)
+        return EFBIG;
+    while (*size <= limit) {
+        ssize_t got = read(fd, buffer + *size, limit + 1 - *size);
+
+        if (got == 0)
+            return 0;
+        if (got > 0)
+            *size += (size_t)got;
+        else if (errno != EINTR)
+            return errno;
+    }
+    return EFBIG;
+}
+
+struct config_input input_read_file(struct config_store *store, const char *path, size_t limit)
+{
+    struct config_input input;
+    uint8_t *buffer;
+    size_t size = 0;
+    int fd, error;
+
+    if (recall(store, path, &input))
+        return input;
+    fd = strcmp(path, "stdin") == 0 ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
+                                    : open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+    if (fd < 0)
+        return remember(store, path, errno, NULL, 0);
+    // Pages that are never touched cost nothing, and unmapping leaves no copy of a key in the heap.
+    buffer = mmap(NULL, limit + 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    error = buffer == MAP_FAILED ? ENOMEM : read_all(fd, buffer, limit, &size);
+    close(fd);
+    input = remember(store, path, error, buffer, size);
+    if (buffer != MAP_FAILED)
+        munmap(buffer, limit + 1);
+    return input;
+}
+
+static int take_value(const struct config_input *input, void *value, size_t size)
+{
+    if (input->error != 0 || input->size != size)
+        return -ENOENT;
+    memcpy(value, input->data, size);
+    return 0;
+}
+
+static struct config_input look_up(struct config_store *store, const char *key, const char *host,
+                                   const char *service)
+{
+    const struct addrinfo hints = {.ai_family = AF_INET};
+    struct endpoint endpoint = {0};
+    struct config_input input;
+    struct addrinfo *found;
+    int error = ENOENT;
+
+    if (recall(store, key, &input))
+        return input;
+    if (getaddrinfo(host, service, &hints, &found) == 0) {
+        error = -endpoint_from_sockaddr(&endpoint, found->ai_addr, found->ai_addrlen);
+        freeaddrinfo(found);
+    }
+    return remember(store, key, error, &endpoint, sizeof(endpoint));
+}
+
+int input_resolve_host(struct config_store *store, const char *name, struct ip_addr *addr)
+{
+    struct config_input input = look_up(store, store_printf(store, "host:%s", name), name, NULL);
+    struct endpoint endpoint = {0};
+    int error = take_value(&input, &endpoint, sizeof(endpoint));
+
+    *addr = endpoint.addr;
+    return error;
+}
+
+int input_resolve_service(struct config_store *store, const char *name, uint16_t *port)
+{
+    struct config_input input = look_up(store, store_printf(store, "port:%s", name), NULL, name);
+    struct endpoint endpoint = {0};
+    int error = take_value(&input, &endpoint, sizeof(endpoint));
+
+    *port = endpoint.port;
+    return error;
+}
+
+const char *input_getenv(struct config_store *store, const char *name)
+{
+    const char *key = store_printf(store, "variable:%s", name);
+    const char *value = getenv(name);
+    struct config_input input;
+
+    if (!recall(store, key, &input))
+        input = remember(store, key, 0, value, value != NULL ? strlen(value) : 0);
+    return input.error == 0 ? (const char *)input.data : "";
+}
+
+static bool write_item(int fd, enum item_kind kind, struct config_input input)
+{
+    struct item_header header = {kind, input.error, strlen(input.key), input.size};
+    const struct iovec parts[] = {
+        {&header, sizeof(header)},
+        {(void *)input.key, header.key_size},
+        {(void *)input.data, header.data_size},
+    };
+
+    return writev(fd, parts, 3) == (ssize_t)(sizeof(header) + header.key_size + header.data_size);
+}
+
+int config_snapshot_write(const struct config *config)
+{
+    const struct config_store *store = store_root(config->store);
+    const uint32_t version = SNAPSHOT_VERSION;
+    int fd = memfd_create("penstock-config", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    bool good;
+
+    if (fd < 0)
+        return -errno;
+    good = write(fd, &version, sizeof(version)) == sizeof(version) &&
+           write_item(fd, ITEM_DIRECTORY, (struct config_input){.key = store->start_directory});
+    for (unsigned i = 0; good && i < store->arguments.count; i++)
+        good = write_item(fd, ITEM_ARGUMENT, (struct config_input){store->arguments.items[i]});
+    for (unsigned i = 0; good && i < store->inputs.count; i++)
+        good = write_item(fd, ITEM_INPUT, store->inputs.items[i]);
+    if (good && fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE) == 0)
+        return fd;
+    close(fd);
+    return -ENOSPC;
+}
+
+static int read_items(struct config_store *store, const uint8_t *at, size_t left)
+{
+    struct item_header header;
+
+    while (left >= sizeof(header)) {
+        size_t size;
+        const char *key;
+
+        memcpy(&header, at, sizeof(header));
+        size = sizeof(header) + (size_t)header.key_size + header.data_size;
+        if (size > left)
+            return -EBADMSG;
+        key = store_copy(store, at + sizeof(header), header.key_size);
+        if (header.kind == ITEM_DIRECTORY)
+            store->start_directory = key;
+        else if (header.kind == ITEM_ARGUMENT)
+            STORE_APPEND(store, store->arguments, key);
+        else
+            remember(store, key, header.error, at + size - header.data_size, header.data_size);
+        at += size;
+        left -= size;
+    }
+    return left == 0 && store->start_directory != NULL ? 0 : -EBADMSG;
+}
+
+int input_read_snapshot(struct config_store *store, int fd)
+{
+    struct stat status;
+    uint32_t version;
+    uint8_t *bytes;
+    size_t size;
+    int error = -EBADMSG;
+
+    if (fstat(fd, &status) < 0)
+        return -errno;
+    size = (size_t)status.st_size;
+    if (size < sizeof(version))
+        return -EBADMSG;
+    bytes = mmap(NULL, size, PROT_READ, MAP_PRIVATE, fd, 0);
+    if (bytes == MAP_FAILED)
+        return -errno;
+    memcpy(&version, bytes, sizeof(version));
+    if (version == SNAPSHOT_VERSION)
+        error = read_items(store, bytes + sizeof(version), size - sizeof(version));
+    munmap(bytes, size);
+    store->replaying = true;
+    return error;
+}

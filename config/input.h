@@ -1,0 +1,16 @@
+// All that loading asks of the outside world goes through here and is recorded. Another process
+// replays the record to get the same configuration without opening a file.
+#pragma once
+
+#include "config/store.h"
+
+// `error` is a positive errno: EFBIG beyond `limit`. The path "stdin" means standard input.
+struct config_input input_read_file(struct config_store *store, const char *path, size_t limit);
+// Each returns 0 or a negative errno.
+int input_resolve_host(struct config_store *store, const char *name, struct ip_addr *addr);
+int input_resolve_service(struct config_store *store, const char *name, uint16_t *port);
+// Returns "" if the variable is not set.
+const char *input_getenv(struct config_store *store, const char *name);
+
+// Fills a new store's arguments, starting directory and inputs. Returns 0 or a negative errno.
+int input_read_snapshot(struct config_store *store, int fd);

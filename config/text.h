@@ -1,0 +1,40 @@
+// Text as people save it: encodings, line ends, odd spaces, and OpenVPN's quoting rules.
+#pragma once
+
+#include "config/store.h"
+
+#define TEXT_MAX_WORDS 64
+
+// Returns a copy with LF line ends and no byte-order mark, turned into UTF-8 if it was UTF-16 or
+// UTF-32. Other bytes are kept, whatever their encoding. Returns NULL if it is not text.
+char *text_decode(struct config_store *store, const uint8_t *data, size_t size);
+
+// Cuts the next line off `*rest`, or returns NULL at the end.
+char *text_next_line(char **rest);
+
+// In place: no-break and other Unicode spaces become plain ones, and invisible characters go.
+void text_plain_spaces(char *text);
+// In place: returns the text without the whitespace around it.
+char *text_trim(char *text);
+// In place: undoes what editors and mail do to PEM files and static keys.
+void text_tidy_pem(char *text);
+
+// Names the first typographic quote or dash in the text, or returns NULL.
+const char *text_typography(const char *text);
+
+struct text_words {
+    unsigned count;
+    const char *words[TEXT_MAX_WORDS + 1]; // ends with NULL
+    char buffer[CONFIG_MAX_LINE + TEXT_MAX_WORDS + 1];
+};
+
+// Splits a line at whitespace, honouring quotes, backslashes and comments. Returns NULL, or why
+// it cannot.
+const char *text_split(struct text_words *words, const char *line);
+
+// Returns the number of bytes, or -1 if it is not base64. Whitespace is skipped. `out` needs as
+// much room as the text.
+long text_from_base64(uint8_t *out, const char *text);
+
+// The fewest insertions, deletions, changes and swaps between two short words, ignoring case.
+unsigned text_distance(const char *a, const char *b);

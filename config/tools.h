@@ -1,0 +1,6 @@
+// The tools that have a file of their own. Each returns the exit status.
+#pragma once
+
+#include "config/config.h"
+
+int tool_genkey(const struct config *config);
