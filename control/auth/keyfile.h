@@ -18,7 +18,8 @@ enum keyfile_kind {
     KEYFILE_AUTH_TOKEN,
 };
 
-#define KEYFILE_MAX (STATIC_KEY_SIZE + 1024)
+#define WRAPPED_KEY_MAX 1024
+#define KEYFILE_MAX (STATIC_KEY_SIZE + WRAPPED_KEY_MAX)
 
 struct keyfile {
     uint8_t bytes[KEYFILE_MAX]; // a tls-crypt-v2 client key is followed by its wrapped form
@@ -32,6 +33,11 @@ const char *keyfile_parse(struct keyfile *key, enum keyfile_kind kind, const voi
 // The two directions of a static key. `direction` is 0, 1, or -1 for none.
 void keyfile_split(const uint8_t key[STATIC_KEY_SIZE], int direction, struct key_material *send,
                    struct key_material *receive);
+
+// Opens the wrapped form of a tls-crypt-v2 client key, into the key followed by its metadata.
+// Returns 0 or -EBADMSG.
+int keyfile_unwrap(struct keyfile *client, const uint8_t server[SERVER_KEY_SIZE],
+                   const uint8_t *wrapped, size_t size);
 
 // The kind for a word after --genkey, or -ENOENT.
 int keyfile_kind_by_name(const char *name);

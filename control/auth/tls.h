@@ -10,6 +10,10 @@
 struct config;
 struct tls_context;
 
+// Loads OpenSSL's configuration and `providers`, which takes files: call it before the sandbox
+// closes. Returns 0, or a negative errno after logging.
+int tls_library_init(const struct config *config);
+
 // `passphrase` unlocks the key, the PKCS#12 file or the token, and may be NULL. Returns 0, -ENOKEY
 // if one is needed (nothing is logged: ask, and call again), -EKEYREJECTED if it is wrong, or
 // another negative errno after logging file, line and cause. `config` need not outlive the context.

@@ -1,0 +1,202 @@
+#include "control/auth/keyfile.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <openssl/crypto.h>
+#include <openssl/rand.h>
+#include <string.h>
+
+#include "common/log.h"
+#include "common/util.h"
+#include "control/auth/base64.h"
+#include "control/auth/primitives.h"
+
+// A wrapped key is a tag, the encrypted key and metadata, and two bytes with the size of it all.
+#define WRAP_OVERHEAD (SHA256_SIZE + 2)
+#define WRAPPED_KEY_MIN (WRAP_OVERHEAD + STATIC_KEY_SIZE)
+#define METADATA_MAX (WRAPPED_KEY_MAX - WRAPPED_KEY_MIN)
+
+enum { METADATA_USER, METADATA_TIME };
+
+static const struct {
+    const char *label;
+    const char *missing;
+    size_t min, max;
+} kinds[] = {
+    [KEYFILE_STATIC] = {"OpenVPN Static key V1", "it is not an OpenVPN static key", STATIC_KEY_SIZE,
+                        STATIC_KEY_SIZE},
+    [KEYFILE_CRYPT_V2_SERVER] = {"OpenVPN tls-crypt-v2 server key",
+                                 "it is not a tls-crypt-v2 server key", SERVER_KEY_SIZE,
+                                 SERVER_KEY_SIZE},
+    [KEYFILE_CRYPT_V2_CLIENT] = {"OpenVPN tls-crypt-v2 client key",
+                                 "it is not a tls-crypt-v2 client key",
+                                 STATIC_KEY_SIZE + WRAPPED_KEY_MIN, KEYFILE_MAX},
+    [KEYFILE_AUTH_TOKEN] = {"OpenVPN auth-token server key", "it is not an auth-token server key",
+                            SERVER_KEY_SIZE, SERVER_KEY_SIZE},
+};
+
+static int hex_decode(uint8_t *data, size_t capacity, const char *text, size_t length)
+{
+    size_t digits = 0;
+
+    for (size_t i = 0; i < length; i++) {
+        int value = OPENSSL_hexchar2int((unsigned char)text[i]);
+
+        if (isspace((unsigned char)text[i]))
+            continue;
+        if (value < 0)
+            return -EINVAL;
+        if (digits == 2 * capacity)
+            return -E2BIG;
+        data[digits / 2] = (uint8_t)(digits % 2 ? data[digits / 2] | value : value << 4);
+        digits++;
+    }
+    return digits % 2 ? -EINVAL : (int)(digits / 2);
+}
+
+const char *keyfile_parse(struct keyfile *key, enum keyfile_kind kind, const void *text,
+                          size_t size)
+{
+    char marker[64];
+    size_t length = snprintf(marker, sizeof(marker), "-----BEGIN %s-----", kinds[kind].label);
+    const char *start = memmem(text, size, marker, length);
+
+    if (!start)
+        return kinds[kind].missing;
+    start += length;
+    length = snprintf(marker, sizeof(marker), "-----END %s-----", kinds[kind].label);
+
+    const char *end = memmem(start, (const char *)text + size - start, marker, length);
+
+    if (!end)
+        return "its END line is missing";
+
+    int decoded = (kind == KEYFILE_STATIC ? hex_decode : base64_decode)(key->bytes, kinds[kind].max,
+                                                                        start, end - start);
+
+    if (decoded == -EINVAL)
+        return "it has a stray or missing character";
+    if (decoded < (int)kinds[kind].min)
+        return decoded < 0 ? "it is too long" : "it is too short";
+    key->size = decoded;
+    if (kind == KEYFILE_CRYPT_V2_CLIENT &&
+        load_be16(key->bytes + key->size - 2) != key->size - STATIC_KEY_SIZE)
+        return "its wrapped key has the wrong length";
+    return NULL;
+}
+
+void keyfile_split(const uint8_t key[STATIC_KEY_SIZE], int direction, struct key_material *send,
+                   struct key_material *receive)
+{
+    memcpy(send, key + (direction == 1 ? sizeof(*send) : 0), sizeof(*send));
+    memcpy(receive, key + (direction == 0 ? sizeof(*receive) : 0), sizeof(*receive));
+}
+
+int keyfile_unwrap(struct keyfile *client, const uint8_t server[SERVER_KEY_SIZE],
+                   const uint8_t *wrapped, size_t size)
+{
+    if (size < WRAPPED_KEY_MIN || size > WRAPPED_KEY_MAX || load_be16(wrapped + size - 2) != size)
+        return -EBADMSG;
+    client->size = size - WRAP_OVERHEAD;
+    if (primitive_open(server, wrapped + size - 2, 2, wrapped, client->size, client->bytes) != 0)
+        return -EBADMSG;
+    return 0;
+}
+
+int keyfile_kind_by_name(const char *name)
+{
+    static const struct {
+        const char *name;
+        enum keyfile_kind kind;
+    } names[] = {
+        {"secret", KEYFILE_STATIC},
+        {"tls-auth", KEYFILE_STATIC},
+        {"tls-crypt", KEYFILE_STATIC},
+        {"tls-crypt-v2-server", KEYFILE_CRYPT_V2_SERVER},
+        {"tls-crypt-v2-client", KEYFILE_CRYPT_V2_CLIENT},
+        {"auth-token", KEYFILE_AUTH_TOKEN},
+    };
+
+    for (size_t i = 0; i < ARRAY_SIZE(names); i++)
+        if (strcmp(name, names[i].name) == 0)
+            return (int)names[i].kind;
+    return -ENOENT;
+}
+
+static int append_wrapped(struct keyfile *key, const struct keyfile *server, const char *metadata)
+{
+    uint8_t clear[STATIC_KEY_SIZE + METADATA_MAX];
+    uint8_t *after_type = clear + STATIC_KEY_SIZE + 1;
+    uint8_t *wrapped = key->bytes + STATIC_KEY_SIZE;
+    int size = 8;
+
+    clear[STATIC_KEY_SIZE] = metadata ? METADATA_USER : METADATA_TIME;
+    if (metadata)
+        size = base64_decode(after_type, METADATA_MAX - 1, metadata, strlen(metadata));
+    else
+        store_be64(after_type, (uint64_t)time(NULL));
+    if (size < 0) {
+        log_error("the metadata must be base64 for at most %d bytes", METADATA_MAX - 1);
+        return size;
+    }
+    size += STATIC_KEY_SIZE + 1;
+    memcpy(clear, key->bytes, STATIC_KEY_SIZE);
+
+    uint8_t *length = wrapped + SHA256_SIZE + size;
+
+    store_be16(length, (uint16_t)(size + WRAP_OVERHEAD));
+    key->size += size + WRAP_OVERHEAD;
+
+    int error = primitive_seal(server->bytes, length, 2, clear, size, wrapped);
+
+    explicit_bzero(clear, sizeof(clear));
+    return error;
+}
+
+static void write_key(FILE *out, enum keyfile_kind kind, const struct keyfile *key)
+{
+    char line[BASE64_TEXT_SIZE(48)];
+
+    if (kind == KEYFILE_STATIC)
+        fputs("#\n# 2048 bit OpenVPN static key\n#\n", out);
+    fprintf(out, "-----BEGIN %s-----\n", kinds[kind].label);
+    if (kind == KEYFILE_STATIC) {
+        for (size_t i = 0; i < key->size; i++)
+            fprintf(out, "%02x%s", key->bytes[i], i % 16 == 15 ? "\n" : "");
+    } else {
+        for (size_t i = 0; i < key->size; i += 48) {
+            base64_encode(line, key->bytes + i, key->size - i < 48 ? key->size - i : 48);
+            fprintf(out, "%s\n", line);
+        }
+    }
+    fprintf(out, "-----END %s-----\n", kinds[kind].label);
+    explicit_bzero(line, sizeof(line));
+}
+
+int keyfile_generate(FILE *out, enum keyfile_kind kind, const struct keyfile *server,
+                     const char *metadata)
+{
+    bool client = kind == KEYFILE_CRYPT_V2_CLIENT;
+    struct keyfile key = {.size = client ? STATIC_KEY_SIZE : kinds[kind].min};
+    int error = 0;
+
+    if (client && !server) {
+        log_error("a tls-crypt-v2 client key needs the server's: give --tls-crypt-v2 FILE");
+        return -EINVAL;
+    }
+    if (RAND_priv_bytes(key.bytes, (int)key.size) != 1) {
+        log_error("OpenSSL has no random numbers");
+        return -EIO;
+    }
+    if (client)
+        error = append_wrapped(&key, server, metadata);
+    if (!error) {
+        write_key(out, kind, &key);
+        if (fflush(out) != 0 || ferror(out)) {
+            log_error("cannot write the key: %m");
+            error = -EIO;
+        }
+    }
+    explicit_bzero(&key, sizeof(key));
+    return error;
+}

@@ -1,0 +1,248 @@
+#include "control/auth/tls.h"
+
+#include <errno.h>
+#include <openssl/err.h>
+#include <openssl/pem.h>
+#include <openssl/provider.h>
+#include <openssl/rand.h>
+#include <stdlib.h>
+
+#include "control/auth/context.h"
+
+// Only suites with forward secrecy and a certificate, as in OpenVPN.
+#define DEFAULT_CIPHERS "DEFAULT:!EXP:!LOW:!MEDIUM:!kDH:!kECDH:!DSS:!PSK:!SRP:!kRSA"
+#define LIST_MAX 4096
+#define CHAIN_DEPTH_MAX 15
+#define CHAIN_BYTES_MAX (64 * 1024)
+
+const char *tls_error_text(void)
+{
+    const char *reason = ERR_reason_error_string(ERR_peek_error());
+
+    ERR_clear_error();
+    return reason ? reason : "unknown error";
+}
+
+int tls_refuse(const char *where, const char *cause)
+{
+    if (ERR_peek_error())
+        log_error("%s: %s (%s)", where, cause, tls_error_text());
+    else
+        log_error("%s: %s", where, cause);
+    return -EINVAL;
+}
+
+int tls_library_init(const struct config *config)
+{
+    const struct config_strings *providers = &config->tls.providers;
+    uint8_t byte;
+
+    if (!OPENSSL_init_ssl(OPENSSL_INIT_LOAD_CONFIG | OPENSSL_INIT_LOAD_SSL_STRINGS, NULL))
+        return tls_refuse("OpenSSL", "it cannot start");
+    for (unsigned i = 0; i < providers->count; i++) {
+        if (!OSSL_PROVIDER_load(NULL, providers->items[i])) {
+            log_error("providers: cannot load %s (%s)", providers->items[i], tls_error_text());
+            return -EINVAL;
+        }
+    }
+    if (RAND_bytes(&byte, 1) != 1)
+        return tls_refuse("OpenSSL", "it has no random numbers; is `default` among the providers?");
+    return 0;
+}
+
+static const char *cipher_name(char *name)
+{
+    char standard[128];
+
+    snprintf(standard, sizeof(standard), "%s", name);
+    for (char *dash = standard; (dash = strchr(dash, '-'));)
+        *dash = '_';
+
+    const char *known = OPENSSL_cipher_name(standard);
+
+    return strcmp(known, "(NONE)") == 0 ? name : known;
+}
+
+static const char *group_name(char *name)
+{
+    return strcmp(name, "secp256r1") == 0 ? "prime256v1" : name;
+}
+
+// Respells each name in a list for OpenSSL.
+static bool translate(char out[LIST_MAX], const char *list, const char *(*respell)(char *name))
+{
+    char *copy = strdup(list), *rest = copy;
+    size_t length = 0;
+
+    out[0] = '\0';
+    for (char *name; length < LIST_MAX && (name = strsep(&rest, ":"));)
+        length += snprintf(out + length, LIST_MAX - length, "%s%s", length ? ":" : "",
+                           respell(name));
+    free(copy);
+    return length > 0 && length < LIST_MAX;
+}
+
+const char *tls_set_ciphers(SSL_CTX *ssl, const char *cipher_list, const char *ciphersuites)
+{
+    char list[LIST_MAX];
+
+    if (!translate(list, cipher_list ? cipher_list : DEFAULT_CIPHERS, cipher_name) ||
+        !SSL_CTX_set_cipher_list(ssl, list))
+        return "tls-cipher";
+    if (ciphersuites &&
+        (!translate(list, ciphersuites, cipher_name) || !SSL_CTX_set_ciphersuites(ssl, list)))
+        return "tls-ciphersuites";
+    return NULL;
+}
+
+static int set_algorithms(SSL_CTX *ssl, const struct config_tls *config)
+{
+    const char *profile = config->cert_profile ? config->cert_profile : "legacy";
+    const char *groups = config->groups ? config->groups : config->ecdh_curve;
+    bool suite_b = strcmp(profile, "suiteb") == 0;
+    char list[LIST_MAX];
+
+    // Before the lists, which may set a level of their own with @SECLEVEL.
+    SSL_CTX_set_security_level(ssl, suite_b                             ? 3
+                                    : strcmp(profile, "preferred") == 0 ? 2
+                                    : strcmp(profile, "insecure") == 0  ? 0
+                                                                        : 1);
+
+    const char *fault = tls_set_ciphers(
+        ssl, suite_b && !config->cipher_list ? "SUITEB128" : config->cipher_list,
+        config->ciphersuites);
+
+    if (fault)
+        return tls_refuse(fault, "the list names no cipher that OpenSSL has; see --show-tls");
+    if (groups && (config->groups || config->server) &&
+        (!translate(list, groups, group_name) || !SSL_CTX_set1_groups_list(ssl, list)))
+        return tls_refuse(config->groups ? "tls-groups" : "ecdh-curve",
+                          "OpenSSL does not know a name in it; see --show-groups");
+    if (!SSL_CTX_set_min_proto_version(ssl, config->version_min) ||
+        !SSL_CTX_set_max_proto_version(ssl, config->version_max))
+        return tls_refuse("tls-version-min or tls-version-max", "OpenSSL lacks that version");
+    return 0;
+}
+
+static int set_dh(SSL_CTX *ssl, const struct config_blob *blob)
+{
+    BIO *bio = BIO_new_mem_buf(blob->data, (int)blob->size);
+    EVP_PKEY *parameters = bio ? PEM_read_bio_Parameters(bio, NULL) : NULL;
+
+    BIO_free(bio);
+    if (!parameters)
+        return tls_refuse(blob->where, "it holds no valid PEM Diffie-Hellman parameters");
+    if (SSL_CTX_set0_tmp_dh_pkey(ssl, parameters))
+        return 0;
+    EVP_PKEY_free(parameters);
+    return tls_refuse(blob->where, "OpenSSL refuses the parameters; `dh none` needs no file");
+}
+
+static void set_policy(SSL_CTX *ssl, const struct config_tls *config)
+{
+    int mode = SSL_VERIFY_PEER;
+
+    if (config->server && config->verify_client_cert == CLIENT_CERT_REQUIRE)
+        mode |= SSL_VERIFY_FAIL_IF_NO_PEER_CERT;
+    if (config->server && config->verify_client_cert == CLIENT_CERT_NONE)
+        mode = SSL_VERIFY_NONE;
+    SSL_CTX_set_verify(ssl, mode, NULL);
+    SSL_CTX_set_cert_verify_callback(ssl, verify_chain, NULL);
+    SSL_CTX_set_verify_depth(ssl, CHAIN_DEPTH_MAX);
+    SSL_CTX_set_max_cert_list(ssl, CHAIN_BYTES_MAX);
+
+    // Every key is a full handshake, so nothing is ever resumed.
+    SSL_CTX_set_options(ssl, SSL_OP_NO_TICKET | SSL_OP_NO_COMPRESSION | SSL_OP_NO_RENEGOTIATION |
+                                 SSL_OP_CIPHER_SERVER_PREFERENCE | SSL_OP_CLEANSE_PLAINTEXT);
+    SSL_CTX_clear_options(ssl, SSL_OP_ENABLE_MIDDLEBOX_COMPAT);
+    SSL_CTX_set_session_cache_mode(ssl, SSL_SESS_CACHE_OFF);
+    SSL_CTX_set_num_tickets(ssl, 0);
+    SSL_CTX_set_mode(ssl, SSL_MODE_RELEASE_BUFFERS | SSL_MODE_NO_AUTO_CHAIN);
+}
+
+static int context_fill(struct tls_context *context, const char *passphrase)
+{
+    const struct config_tls *config = &context->config->tls;
+    int error;
+
+    context->ssl = SSL_CTX_new(config->server ? TLS_server_method() : TLS_client_method());
+    if (!context->ssl)
+        return tls_refuse("OpenSSL", "it cannot make a TLS context");
+    set_policy(context->ssl, config);
+    error = set_algorithms(context->ssl, config);
+    if (!error && config->server && config->dh.data)
+        error = set_dh(context->ssl, &config->dh);
+    if (!error)
+        error = trust_init(&context->trust, config);
+    return error ? error : credentials_load(context, passphrase);
+}
+
+int tls_context_new(struct tls_context **context, const struct config *config,
+                    const char *passphrase)
+{
+    struct tls_context *made = calloc(1, sizeof(*made));
+
+    *context = NULL;
+    if (!made)
+        return -ENOMEM;
+    made->references = 1;
+    made->config = config_copy(config, 0);
+    ERR_clear_error();
+
+    int error = made->config ? context_fill(made, passphrase) : -ENOMEM;
+
+    if (error)
+        tls_context_free(made);
+    else
+        *context = made;
+    return error;
+}
+
+void tls_context_free(struct tls_context *context)
+{
+    if (!context || --context->references > 0)
+        return;
+    SSL_CTX_free(context->ssl);
+    trust_clear(&context->trust);
+    config_free(context->config);
+    free(context);
+}
+
+bool tls_context_revokes(struct tls_context *context, const struct identity *identity)
+{
+    const struct config_tls *config = &context->config->tls;
+
+    trust_refresh(&context->trust, config);
+    for (unsigned i = 0; i < identity->depth && i < IDENTITY_DEPTH_MAX; i++)
+        if (trust_revokes(&context->trust, config, &identity->serials[i]))
+            return true;
+    return false;
+}
+
+SSL *tls_begin(struct tls_context *context, struct certificate_chain *chain)
+{
+    SSL *ssl = SSL_new(context->ssl);
+
+    if (context->config->tls.capath)
+        trust_refresh(&context->trust, &context->config->tls);
+    if (!ssl || !SSL_set1_verify_cert_store(ssl, context->trust.store) ||
+        !SSL_set_app_data(ssl, chain)) {
+        SSL_free(ssl);
+        return NULL;
+    }
+    if (context->config->tls.server)
+        SSL_set_accept_state(ssl);
+    else
+        SSL_set_connect_state(ssl);
+    context->references++;
+    *chain = (struct certificate_chain){.context = context};
+    return ssl;
+}
+
+void tls_end(struct certificate_chain *chain)
+{
+    sk_X509_pop_free(chain->certificates, X509_free);
+    free(chain->failure);
+    tls_context_free(chain->context);
+    *chain = (struct certificate_chain){0};
+}

@@ -1,0 +1,340 @@
+#include "control/auth/trust.h"
+
+#include <errno.h>
+#include <openssl/err.h>
+#include <openssl/pem.h>
+#include <openssl/x509v3.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "common/file_request.h"
+#include "common/util.h"
+#include "control/auth/context.h"
+#include "control/auth/primitives.h"
+
+// A burst of handshakes shares one look at the files.
+#define FILE_INTERVAL_MS 100
+#define CAPATH_INTERVAL_MS 1000
+
+static void lists_clear(struct revocation_lists *lists)
+{
+    for (unsigned i = 0; i < lists->count; i++) {
+        X509_CRL_free(lists->items[i].crl);
+        EVP_PKEY_free(lists->items[i].signer);
+    }
+    free(lists->items);
+    *lists = (struct revocation_lists){0};
+}
+
+static void lists_replace(struct revocation_lists *lists, struct revocation_lists *with)
+{
+    lists_clear(lists);
+    *lists = *with;
+    *with = (struct revocation_lists){0};
+}
+
+static bool lists_add(struct revocation_lists *lists, X509_CRL *crl)
+{
+    struct revocation_list *items = reallocarray(lists->items, lists->count + 1, sizeof(*items));
+
+    if (!items)
+        return false;
+    X509_CRL_up_ref(crl);
+    lists->items = items;
+    items[lists->count++] = (struct revocation_list){
+        .crl = crl,
+        .issuer = (uint32_t)X509_NAME_hash_ex(X509_CRL_get_issuer(crl), NULL, NULL, NULL),
+    };
+    return true;
+}
+
+static int no_passphrase(char *buffer, int size, int writing, void *arg)
+{
+    return -1;
+}
+
+int trust_read_pem(const void *text, size_t size, STACK_OF(X509) *certificates,
+                   struct revocation_lists *lists)
+{
+    BIO *bio = BIO_new_mem_buf(text, (int)size);
+    STACK_OF(X509_INFO) *all = bio ? PEM_X509_INFO_read_bio(bio, NULL, no_passphrase, NULL) : NULL;
+    bool ok = all != NULL;
+    int count = 0;
+
+    for (int i = 0; ok && i < sk_X509_INFO_num(all); i++) {
+        const X509_INFO *info = sk_X509_INFO_value(all, i);
+
+        if (info->x509 && certificates) {
+            ok = X509_add_cert(certificates, info->x509, X509_ADD_FLAG_UP_REF);
+            count++;
+        }
+        if (ok && info->crl && lists) {
+            ok = lists_add(lists, info->crl);
+            count++;
+        }
+    }
+    sk_X509_INFO_pop_free(all, X509_INFO_free);
+    BIO_free(bio);
+    return ok ? count : -EINVAL;
+}
+
+// Returns a file's content from malloc(), or NULL.
+static void *read_whole(int fd, const struct stat *status)
+{
+    size_t size = status->st_size;
+    void *data = size <= FILE_SIZE_MAX ? malloc(size + 1) : NULL;
+
+    if (data && pread(fd, data, size, 0) == (ssize_t)size)
+        return data;
+    free(data);
+    return NULL;
+}
+
+static bool same_version(const struct stat *a, const struct stat *b)
+{
+    return a->st_ino == b->st_ino && a->st_size == b->st_size &&
+           a->st_ctim.tv_sec == b->st_ctim.tv_sec && a->st_ctim.tv_nsec == b->st_ctim.tv_nsec;
+}
+
+static void refresh_file(struct trust *trust, const char *path)
+{
+    int fd = file_request_open(FILE_CRL, NULL);
+    struct revocation_lists lists = {0};
+    struct stat status;
+
+    if (fd < 0 && !trust->file_missing)
+        log_warning("CRL: cannot read %s (%s); keeping the list as it was", path, strerror(-fd));
+    trust->file_missing = fd < 0;
+    if (fd < 0)
+        return;
+    if (fstat(fd, &status) == 0 && !same_version(&status, &trust->file_version)) {
+        void *text = read_whole(fd, &status);
+
+        if (text)
+            trust->file_version = status;
+        if (text && trust_read_pem(text, status.st_size, NULL, &lists) > 0) {
+            log_info("CRL: loaded %u CRLs from file %s", lists.count, path);
+            lists_replace(&trust->from_file, &lists);
+        } else {
+            log_error("CRL: %s holds no valid list; keeping the one loaded earlier", path);
+        }
+        lists_clear(&lists);
+        free(text);
+    }
+    close(fd);
+}
+
+// Handshakes that are under way keep the store that they began with.
+static int replace_store(struct trust *trust, STACK_OF(X509) *more)
+{
+    STACK_OF(X509) *groups[] = {trust->authorities, more};
+    X509_STORE *store = X509_STORE_new();
+    bool ok = store != NULL;
+
+    for (size_t group = 0; group < ARRAY_SIZE(groups); group++)
+        for (int i = 0; ok && i < sk_X509_num(groups[group]); i++)
+            ok = X509_STORE_add_cert(store, sk_X509_value(groups[group], i));
+    X509_STORE_free(ok ? trust->store : store);
+    if (ok)
+        trust->store = store;
+    return ok ? 0 : -ENOMEM;
+}
+
+static int load_capath(struct trust *trust, const void *text, size_t size)
+{
+    struct revocation_lists lists = {0};
+    uint8_t version[SHA256_SIZE];
+    int error = primitive_sha256(text, size, version);
+
+    if (error || memcmp(version, trust->capath_version, sizeof(version)) == 0)
+        return error;
+
+    STACK_OF(X509) *certificates = sk_X509_new_null();
+
+    error = certificates ? trust_read_pem(text, size, certificates, &lists) : -ENOMEM;
+    if (error >= 0)
+        error = replace_store(trust, certificates);
+    if (!error) {
+        lists_replace(&trust->from_capath, &lists);
+        memcpy(trust->capath_version, version, sizeof(version));
+    }
+    lists_clear(&lists);
+    sk_X509_pop_free(certificates, X509_free);
+    return error;
+}
+
+static int refresh_capath(struct trust *trust)
+{
+    int fd = file_request_open(FILE_CAPATH, NULL);
+    struct stat status;
+
+    if (fd < 0)
+        return fd;
+
+    void *text = fstat(fd, &status) == 0 ? read_whole(fd, &status) : NULL;
+    int error = text ? load_capath(trust, text, status.st_size) : -EIO;
+
+    free(text);
+    close(fd);
+    return error;
+}
+
+void trust_refresh(struct trust *trust, const struct config_tls *config)
+{
+    uint64_t now = clock_ms();
+
+    if (config->crl_path && !config->crl_is_directory &&
+        now - trust->file_checked >= FILE_INTERVAL_MS) {
+        trust->file_checked = now;
+        refresh_file(trust, config->crl_path);
+    }
+    if (config->capath && now - trust->capath_checked >= CAPATH_INTERVAL_MS) {
+        int error = refresh_capath(trust);
+
+        trust->capath_checked = now;
+        if (error)
+            log_warning("capath %s: %s; keeping what was loaded earlier", config->capath,
+                        error == -EINVAL ? "a file is damaged" : strerror(-error));
+    }
+    ERR_clear_error();
+}
+
+int trust_init(struct trust *trust, const struct config_tls *config)
+{
+    const struct config_blob *ca = &config->ca, *crl = &config->crl;
+
+    trust->authorities = sk_X509_new_null();
+    if (!trust->authorities)
+        return -ENOMEM;
+    if (ca->data && (trust_read_pem(ca->data, ca->size, trust->authorities, &trust->from_ca) < 0 ||
+                     sk_X509_num(trust->authorities) == 0))
+        return tls_refuse(ca->where, "it holds no valid PEM certificate");
+    if (crl->data && trust_read_pem(crl->data, crl->size, NULL, &trust->from_file) <= 0)
+        return tls_refuse(crl->where, "it holds no valid PEM revocation list");
+    return 0;
+}
+
+int trust_build(struct trust *trust, const struct config_tls *config)
+{
+    // A failure to read `capath` is reported by the first handshake, which tries again.
+    return config->capath && refresh_capath(trust) == 0 ? 0 : replace_store(trust, NULL);
+}
+
+void trust_clear(struct trust *trust)
+{
+    sk_X509_pop_free(trust->authorities, X509_free);
+    X509_STORE_free(trust->store);
+    lists_clear(&trust->from_ca);
+    lists_clear(&trust->from_file);
+    lists_clear(&trust->from_capath);
+}
+
+// Lists that come with `ca` count only when revocation is switched on, as in OpenVPN.
+static struct revocation_list *list_at(struct trust *trust, const struct config_tls *config,
+                                       unsigned index)
+{
+    struct revocation_lists *groups[] = {&trust->from_file, &trust->from_capath, &trust->from_ca};
+    size_t count = trust->from_file.count || config->capath ? ARRAY_SIZE(groups) : 0;
+
+    for (size_t i = 0; i < count; i++) {
+        if (index < groups[i]->count)
+            return &groups[i]->items[index];
+        index -= groups[i]->count;
+    }
+    return NULL;
+}
+
+// Returns 0 if the directory has a file for the serial number, else a negative errno.
+static int directory_find(const ASN1_INTEGER *serial)
+{
+    char *name = certificate_number_text(serial, false);
+    int fd = name ? file_request_open(FILE_CRL_SERIAL, name) : -ENOMEM;
+
+    free(name);
+    if (fd < 0)
+        return fd;
+    close(fd);
+    return 0;
+}
+
+static bool list_is_signed_by(struct revocation_list *list, X509 *issuer)
+{
+    EVP_PKEY *key = X509_get0_pubkey(issuer);
+
+    if (!key || !(X509_get_key_usage(issuer) & KU_CRL_SIGN))
+        return false;
+    if (list->signer && EVP_PKEY_eq(list->signer, key) == 1)
+        return true;
+    if (X509_CRL_verify(list->crl, key) != 1)
+        return false;
+    EVP_PKEY_free(list->signer);
+    EVP_PKEY_up_ref(key);
+    list->signer = key;
+    return true;
+}
+
+static const char *list_fault(struct revocation_list *list, X509 *issuer)
+{
+    const ASN1_TIME *next = X509_CRL_get0_nextUpdate(list->crl);
+
+    if (!list_is_signed_by(list, issuer))
+        return "CRL signature failure";
+    if (X509_cmp_current_time(X509_CRL_get0_lastUpdate(list->crl)) >= 0)
+        return "CRL is not yet valid";
+    if (next && X509_cmp_current_time(next) <= 0)
+        return "CRL has expired";
+    return NULL;
+}
+
+const char *trust_check(struct trust *trust, const struct config_tls *config, X509 *certificate,
+                        X509 *issuer)
+{
+    const ASN1_INTEGER *serial = X509_get0_serialNumber(certificate);
+    struct revocation_list *list;
+    const char *fault = NULL;
+    bool covered = false;
+
+    if (config->crl_is_directory) {
+        int error = directory_find(serial);
+
+        if (error != -ENOENT)
+            return error ? "cannot search the CRL directory" : "certificate revoked";
+    } else if (config->crl_path && trust->from_file.count == 0) {
+        return "CRL not loaded";
+    }
+    // An issuer with no list revokes nothing. One with lists needs a good one among them.
+    for (unsigned i = 0; (list = list_at(trust, config, i)); i++) {
+        X509_REVOKED *entry;
+
+        if (X509_NAME_cmp(X509_CRL_get_issuer(list->crl), X509_get_issuer_name(certificate)) != 0)
+            continue;
+
+        const char *own = list_fault(list, issuer);
+
+        if (!own && X509_CRL_get0_by_serial(list->crl, &entry, serial) == 1)
+            return "certificate revoked";
+        covered |= !own;
+        fault = own ? own : fault;
+    }
+    ERR_clear_error();
+    return covered ? NULL : fault;
+}
+
+bool trust_revokes(struct trust *trust, const struct config_tls *config,
+                   const struct identity_serial *serial)
+{
+    ASN1_INTEGER *number = ASN1_INTEGER_new();
+    struct revocation_list *list;
+    X509_REVOKED *entry;
+    bool revoked = false;
+
+    if (number && serial->size > 0 && serial->size <= sizeof(serial->number) &&
+        ASN1_STRING_set(number, serial->number, serial->size)) {
+        revoked = config->crl_is_directory && directory_find(number) == 0;
+        for (unsigned i = 0; !revoked && (list = list_at(trust, config, i)); i++)
+            revoked = list->issuer == serial->issuer &&
+                      X509_CRL_get0_by_serial(list->crl, &entry, number) == 1;
+    }
+    ASN1_INTEGER_free(number);
+    return revoked;
+}

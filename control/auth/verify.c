@@ -1,0 +1,204 @@
+// What a peer's certificates must satisfy.
+#include <errno.h>
+#include <openssl/x509v3.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "control/auth/context.h"
+#include "control/auth/primitives.h"
+
+static void chain_refuse(struct certificate_chain *chain, int depth, X509 *certificate,
+                         const char *cause)
+{
+    char *subject = certificate ? certificate_name_text(X509_get_subject_name(certificate)) : NULL;
+    char *serial =
+        certificate ? certificate_number_text(X509_get0_serialNumber(certificate), false) : NULL;
+
+    free(chain->failure);
+    if (asprintf(&chain->failure, "depth=%d, error=%s: %s, serial=%s", depth, cause,
+                 subject ? subject : "", serial ? serial : "") < 0)
+        chain->failure = NULL;
+    free(subject);
+    free(serial);
+}
+
+static bool has_key_usage(const struct config_tls *config, X509 *certificate)
+{
+    if (!config->remote_cert_ku_required && config->remote_cert_ku.count == 0)
+        return true;
+    if (!(X509_get_extension_flags(certificate) & EXFLAG_KUSAGE))
+        return false;
+    for (unsigned i = 0; i < config->remote_cert_ku.count; i++)
+        if ((config->remote_cert_ku.items[i] & ~X509_get_key_usage(certificate)) == 0)
+            return true;
+    return config->remote_cert_ku.count == 0;
+}
+
+static bool has_extended_usage(const char *wanted, X509 *certificate)
+{
+    EXTENDED_KEY_USAGE *usages = X509_get_ext_d2i(certificate, NID_ext_key_usage, NULL, NULL);
+    bool found = false;
+    char text[256];
+
+    for (int i = 0; !found && i < sk_ASN1_OBJECT_num(usages); i++)
+        for (int numeric = 0; !found && numeric <= 1; numeric++)
+            found = OBJ_obj2txt(text, sizeof(text), sk_ASN1_OBJECT_value(usages, i), numeric) > 0 &&
+                    strcmp(text, wanted) == 0;
+    EXTENDED_KEY_USAGE_free(usages);
+    return found;
+}
+
+// The role must be stated, by Netscape's extension or by the standard one that replaced it.
+static bool has_role(enum config_cert_role role, X509 *certificate)
+{
+    int purpose = role == CERT_ROLE_SERVER ? X509_PURPOSE_SSL_SERVER : X509_PURPOSE_SSL_CLIENT;
+
+    return (X509_get_extension_flags(certificate) & (EXFLAG_NSCERT | EXFLAG_XKUSAGE)) &&
+           X509_check_purpose(certificate, purpose, 0) == 1;
+}
+
+static bool has_name(const struct config_tls *config, X509 *certificate, const char *name)
+{
+    if (config->verify_name_kind == NAME_CHECK_NAME)
+        return strcmp(name, config->verify_name) == 0;
+    if (config->verify_name_kind == NAME_CHECK_NAME_PREFIX)
+        return strncmp(name, config->verify_name, strlen(config->verify_name)) == 0;
+
+    char *subject = certificate_name_text(X509_get_subject_name(certificate));
+    bool equal = subject && strcmp(subject, config->verify_name) == 0;
+
+    free(subject);
+    return equal;
+}
+
+static bool has_fingerprint(const struct config_tls *config, X509 *certificate)
+{
+    const EVP_MD *digest = config->fingerprint_digest == DIGEST_SHA1 ? EVP_sha1() : EVP_sha256();
+    uint8_t fingerprint[EVP_MAX_MD_SIZE];
+    unsigned size;
+
+    if (!certificate || !X509_digest(certificate, digest, fingerprint, &size))
+        return false;
+    for (unsigned i = 0; i < config->fingerprints.count; i++)
+        if (memcmp(config->fingerprints.items[i].bytes, fingerprint, size) == 0)
+            return true;
+    return false;
+}
+
+static const char *peer_fault(const struct config_tls *config, STACK_OF(X509) *certificates)
+{
+    X509 *peer = sk_X509_value(certificates, 0);
+    char name[IDENTITY_NAME_MAX];
+    int error = certificate_name(peer, &config->username_fields, name);
+
+    if ((config->fingerprints.count || config->fingerprint_only) &&
+        !has_fingerprint(config, sk_X509_value(certificates, config->fingerprint_depth)))
+        return "the fingerprint is not one of those configured";
+    if (error)
+        return error == -ENOENT ? "the field that names the peer is missing"
+                                : "the peer's name is too long or malformed";
+    if (config->ns_cert_type != CERT_ROLE_ANY && !has_role(config->ns_cert_type, peer))
+        return "wrong type for ns-cert-type";
+    if (!has_key_usage(config, peer))
+        return "wrong key usage for remote-cert-tls or remote-cert-ku";
+    if (config->remote_cert_eku && !has_extended_usage(config->remote_cert_eku, peer))
+        return "wrong extended key usage for remote-cert-tls or remote-cert-eku";
+    if (config->verify_name_kind != NAME_CHECK_NONE && !has_name(config, peer, name))
+        return "the name does not match verify-x509-name";
+    return NULL;
+}
+
+// Returns the chain up to an authority, or only the peer where a fingerprint takes its place.
+static STACK_OF(X509) *build_chain(X509_STORE_CTX *store, struct certificate_chain *chain)
+{
+    STACK_OF(X509) *certificates;
+
+    if (chain->context->config->tls.fingerprint_only) {
+        certificates = sk_X509_new_null();
+        if (certificates &&
+            X509_add_cert(certificates, X509_STORE_CTX_get0_cert(store), X509_ADD_FLAG_UP_REF))
+            return certificates;
+        sk_X509_free(certificates);
+        return NULL;
+    }
+    if (X509_verify_cert(store) == 1)
+        return X509_STORE_CTX_get1_chain(store);
+    chain_refuse(chain, X509_STORE_CTX_get_error_depth(store),
+                 X509_STORE_CTX_get_current_cert(store),
+                 X509_verify_cert_error_string(X509_STORE_CTX_get_error(store)));
+    return NULL;
+}
+
+int verify_chain(X509_STORE_CTX *store, void *context)
+{
+    SSL *ssl = X509_STORE_CTX_get_ex_data(store, SSL_get_ex_data_X509_STORE_CTX_idx());
+    struct certificate_chain *chain = SSL_get_app_data(ssl);
+    STACK_OF(X509) *certificates = build_chain(store, chain);
+
+    if (!certificates)
+        return 0;
+
+    const char *fault = peer_fault(&chain->context->config->tls, certificates);
+
+    if (fault) {
+        chain_refuse(chain, 0, sk_X509_value(certificates, 0), fault);
+        X509_STORE_CTX_set_error(store, X509_V_ERR_CERT_REJECTED);
+        sk_X509_pop_free(certificates, X509_free);
+        return 0;
+    }
+    sk_X509_pop_free(chain->certificates, X509_free);
+    chain->certificates = certificates;
+    return 1;
+}
+
+static void note_serial(struct identity_serial *serial, X509 *certificate)
+{
+    const ASN1_INTEGER *number = X509_get0_serialNumber(certificate);
+    size_t size = ASN1_STRING_length(number);
+
+    serial->issuer =
+        (uint32_t)X509_NAME_hash_ex(X509_get_issuer_name(certificate), NULL, NULL, NULL);
+    // A longer number is against the standard, and is looked up only in handshakes.
+    if (size <= sizeof(serial->number)) {
+        serial->size = (uint8_t)size;
+        memcpy(serial->number, ASN1_STRING_get0_data(number), size);
+    }
+}
+
+int verify_finish(struct certificate_chain *chain, struct identity *identity)
+{
+    const struct config_tls *config = &chain->context->config->tls;
+    int length = (int)certificate_chain_length(chain);
+
+    *identity = (struct identity){0};
+    if (length == 0) {
+        // An anonymous cipher suite in tls-cipher would get this far.
+        if (config->server && config->verify_client_cert != CLIENT_CERT_REQUIRE)
+            return 0;
+        chain_refuse(chain, 0, NULL, "the peer showed no certificate");
+        return -EACCES;
+    }
+    trust_refresh(&chain->context->trust, config);
+    for (int depth = 0; depth < length; depth++) {
+        X509 *certificate = sk_X509_value(chain->certificates, depth);
+        X509 *issuer = sk_X509_value(chain->certificates, depth + 1 < length ? depth + 1 : depth);
+        const char *fault = trust_check(&chain->context->trust, config, certificate, issuer);
+
+        if (fault) {
+            chain_refuse(chain, depth, certificate, fault);
+            return -EACCES;
+        }
+        if (depth < IDENTITY_DEPTH_MAX)
+            note_serial(&identity->serials[identity->depth++], certificate);
+    }
+
+    // The peer's own certificate fixes its issuer's key, and stays the same when a CA is renewed.
+    X509 *peer = sk_X509_value(chain->certificates, 0);
+
+    if (certificate_name(peer, &config->username_fields, identity->common_name) != 0 ||
+        !X509_digest(peer, EVP_sha256(), identity->chain_digest, NULL)) {
+        chain_refuse(chain, 0, peer, "out of memory");
+        return -EACCES;
+    }
+    return 0;
+}
