@@ -1,5 +1,5 @@
-subdir('protocol')
 subdir('auth')
+subdir('protocol')
 subdir('hooks')
 subdir('admin')
 subdir('clients')

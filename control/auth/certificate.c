@@ -225,7 +225,8 @@ static char *tracked_text(X509 *certificate, const char *attribute)
 {
     int nid = OBJ_txt2nid(attribute);
     const ASN1_STRING *string = subject_field(certificate, attribute);
-    X509_EXTENSION *extension = X509_get_ext(certificate, X509_get_ext_by_NID(certificate, nid, -1));
+    X509_EXTENSION *extension =
+        X509_get_ext(certificate, X509_get_ext_by_NID(certificate, nid, -1));
 
     if (nid == NID_sha1 || nid == NID_sha256)
         return digest_text(certificate, nid == NID_sha1 ? EVP_sha1() : EVP_sha256(), true);

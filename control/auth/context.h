@@ -22,8 +22,8 @@ struct tls_context {
 // Filled in during a handshake.
 struct certificate_chain {
     struct tls_context *context;
-    STACK_OF(X509) *certificates; // once they have passed
-    char *failure;                // else why not
+    STACK_OF(X509) * certificates; // once they have passed
+    char *failure;                 // else why not
 };
 
 // Starts a handshake whose checks report to `chain`, which must outlive the result.

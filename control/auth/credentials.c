@@ -9,7 +9,7 @@
 struct credentials {
     X509 *certificate;
     EVP_PKEY *key;
-    STACK_OF(X509) *chain;
+    STACK_OF(X509) * chain;
 };
 
 struct passphrase {
@@ -102,7 +102,8 @@ static int read_certificates(const struct config_blob *blob, struct credentials 
         return 0;
     if (!credentials->chain)
         credentials->chain = sk_X509_new_null();
-    if (!credentials->chain || trust_read_pem(blob->data, blob->size, credentials->chain, NULL) <= 0)
+    if (!credentials->chain ||
+        trust_read_pem(blob->data, blob->size, credentials->chain, NULL) <= 0)
         return tls_refuse(blob->where, "it holds no valid PEM certificate");
     return 0;
 }

@@ -16,7 +16,10 @@
 #define WRAPPED_KEY_MIN (WRAP_OVERHEAD + STATIC_KEY_SIZE)
 #define METADATA_MAX (WRAPPED_KEY_MAX - WRAPPED_KEY_MIN)
 
-enum { METADATA_USER, METADATA_TIME };
+enum {
+    METADATA_USER,
+    METADATA_TIME
+};
 
 static const struct {
     const char *label;

@@ -76,8 +76,8 @@ static bool translate(char out[LIST_MAX], const char *list, const char *(*respel
 
     out[0] = '\0';
     for (char *name; length < LIST_MAX && (name = strsep(&rest, ":"));)
-        length += snprintf(out + length, LIST_MAX - length, "%s%s", length ? ":" : "",
-                           respell(name));
+        length +=
+            snprintf(out + length, LIST_MAX - length, "%s%s", length ? ":" : "", respell(name));
     free(copy);
     return length > 0 && length < LIST_MAX;
 }
@@ -108,9 +108,9 @@ static int set_algorithms(SSL_CTX *ssl, const struct config_tls *config)
                                     : strcmp(profile, "insecure") == 0  ? 0
                                                                         : 1);
 
-    const char *fault = tls_set_ciphers(
-        ssl, suite_b && !config->cipher_list ? "SUITEB128" : config->cipher_list,
-        config->ciphersuites);
+    const char *fault =
+        tls_set_ciphers(ssl, suite_b && !config->cipher_list ? "SUITEB128" : config->cipher_list,
+                        config->ciphersuites);
 
     if (fault)
         return tls_refuse(fault, "the list names no cipher that OpenSSL has; see --show-tls");

@@ -53,7 +53,7 @@ static int no_passphrase(char *buffer, int size, int writing, void *arg)
     return -1;
 }
 
-int trust_read_pem(const void *text, size_t size, STACK_OF(X509) *certificates,
+int trust_read_pem(const void *text, size_t size, STACK_OF(X509) * certificates,
                    struct revocation_lists *lists)
 {
     BIO *bio = BIO_new_mem_buf(text, (int)size);
@@ -125,9 +125,9 @@ static void refresh_file(struct trust *trust, const char *path)
 }
 
 // Handshakes that are under way keep the store that they began with.
-static int replace_store(struct trust *trust, STACK_OF(X509) *more)
+static int replace_store(struct trust *trust, STACK_OF(X509) * more)
 {
-    STACK_OF(X509) *groups[] = {trust->authorities, more};
+    STACK_OF(X509) * groups[] = {trust->authorities, more};
     X509_STORE *store = X509_STORE_new();
     bool ok = store != NULL;
 

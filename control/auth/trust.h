@@ -22,8 +22,8 @@ struct revocation_lists {
 };
 
 struct trust {
-    STACK_OF(X509) *authorities; // from `ca` or `pkcs12`
-    X509_STORE *store;           // those, and the ones in `capath`
+    STACK_OF(X509) * authorities; // from `ca` or `pkcs12`
+    X509_STORE *store;            // those, and the ones in `capath`
     struct revocation_lists from_ca, from_file, from_capath;
     struct stat file_version;
     uint8_t capath_version[32];
@@ -32,7 +32,7 @@ struct trust {
 };
 
 // Appends what PEM text holds. Either list may be NULL. Returns how many it took, or -EINVAL.
-int trust_read_pem(const void *text, size_t size, STACK_OF(X509) *certificates,
+int trust_read_pem(const void *text, size_t size, STACK_OF(X509) * certificates,
                    struct revocation_lists *lists);
 
 // Takes `ca` and `crl-verify` from the configuration. Returns 0, or -EINVAL after logging.

@@ -85,7 +85,7 @@ static bool has_fingerprint(const struct config_tls *config, X509 *certificate)
     return false;
 }
 
-static const char *peer_fault(const struct config_tls *config, STACK_OF(X509) *certificates)
+static const char *peer_fault(const struct config_tls *config, STACK_OF(X509) * certificates)
 {
     X509 *peer = sk_X509_value(certificates, 0);
     char name[IDENTITY_NAME_MAX];
@@ -109,9 +109,9 @@ static const char *peer_fault(const struct config_tls *config, STACK_OF(X509) *c
 }
 
 // Returns the chain up to an authority, or only the peer where a fingerprint takes its place.
-static STACK_OF(X509) *build_chain(X509_STORE_CTX *store, struct certificate_chain *chain)
+static STACK_OF(X509) * build_chain(X509_STORE_CTX *store, struct certificate_chain *chain)
 {
-    STACK_OF(X509) *certificates;
+    STACK_OF(X509) * certificates;
 
     if (chain->context->config->tls.fingerprint_only) {
         certificates = sk_X509_new_null();

@@ -4,6 +4,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "control/auth/keyfile.h"
 #include "control/protocol/options.h"
 
 struct config;
@@ -17,20 +18,16 @@ enum wrap_mode {
     WRAP_CRYPT_V2, // tls-crypt-v2
 };
 
-#define WRAP_KEY_SIZE 256
-#define WRAP_SERVER_KEY_SIZE 128
-#define WRAPPED_KEY_MAX 1024
-
 struct wrap_keys {
     enum wrap_mode mode; // a server with tls-crypt-v2 has here what it takes from other clients
     int direction;       // tls-auth: 0, 1, or -1 for none
     int digest;          // tls-auth: enum digest
-    uint8_t key[WRAP_KEY_SIZE];
+    uint8_t key[STATIC_KEY_SIZE];
     uint8_t wrapped[WRAPPED_KEY_MAX]; // a tls-crypt-v2 client's key, as only the server can read it
     unsigned wrapped_size;
     bool has_server_key; // tls-crypt-v2
     bool force_cookie;
-    uint8_t server_key[WRAP_SERVER_KEY_SIZE];
+    uint8_t server_key[SERVER_KEY_SIZE];
 };
 
 struct session_params {
@@ -40,7 +37,8 @@ struct session_params {
     void (*wake)(
         void *owner); // with `crew`: the session has events again; called by the event loop
 
-    bool server; // the TLS server
+    bool server;        // the TLS server
+    bool lock_identity; // a renegotiation may change neither certificate nor username
     bool verify_metadata;
     struct wrap_keys wrap;
     unsigned packet_size;                      // the largest control packet to send

@@ -42,7 +42,7 @@ enum session_event_type {
     // The chain in session_peer() passed every check of the TLS context, revocation included.
     // This is the time to run tls-verify, and on a client to call session_set_login().
     SESSION_CERTIFICATE,
-    // The rest of session_peer() is there too, and the identity equals the first key's.
+    // The rest of session_peer() is there too, and on a server the identity is the first key's.
     SESSION_LOGIN,
     // Fill in `key->key.peer` and send `key` as MSG_KEY_NEW.
     SESSION_KEY_NEW,
@@ -146,7 +146,7 @@ struct session_state {
     struct {
         uint32_t send_time, receive_time, receive_id;
     } wrap[2];
-    uint32_t key_id, attempt, serial, sending;
+    uint32_t has_client_key, key_id, attempt, serial, sending, zero;
     uint64_t swap_at, retire_at, renegotiate_at;
     struct agreement agreement;
     struct identity identity;

@@ -1,0 +1,49 @@
+// One TLS connection, between two queues of bytes.
+#pragma once
+
+#include <stdatomic.h>
+#include <stdbool.h>
+
+#include "control/auth/context.h"
+#include "control/protocol/bytes.h"
+#include "control/protocol/crew.h"
+#include "control/protocol/params.h"
+
+#define STREAM_RECORD_MAX 16384
+
+enum stream_status {
+    STREAM_HANDSHAKING,
+    STREAM_OPEN,
+    STREAM_FAILED, // `out` may hold an alert
+};
+
+struct stream {
+    bool busy; // one of the crew's threads has everything from `ssl` on
+    bool begun;
+    atomic_bool abandoned;
+    struct crew_job job;
+    void (*wake)(void *owner);
+    void *owner;
+
+    SSL *ssl;
+    enum stream_status status;
+    const char *reason; // for the failure
+    struct bytes in, out;
+    struct certificate_chain chain;
+};
+
+struct stream *stream_new(const struct session_params *params, void *owner);
+// Allowed while it is busy. Accepts NULL.
+void stream_free(struct stream *stream);
+
+// Takes the handshake as far as `in` allows. With a crew, the stream is busy until its `wake`.
+void stream_handshake(struct stream *stream, struct crew *crew);
+
+// Each moves one whole record. Reading returns its size, or 0 if there is none. Both return -EPROTO
+// when the stream fails.
+int stream_read(struct stream *stream, uint8_t record[STREAM_RECORD_MAX]);
+int stream_write(struct stream *stream, const void *record, size_t size);
+
+int stream_export(struct stream *stream, const char *label, uint8_t *key, size_t size);
+// The version, the suite and the peer's key, for the log.
+void stream_describe(const struct stream *stream, char *text, size_t size);
