@@ -1,0 +1,442 @@
+#include <errno.h>
+#include <event2/buffer.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "control/client/client.h"
+#include "control/protocol/gate.h"
+#include "control/requests.h"
+#include "control/timer.h"
+
+// What a replacement process needs, beside the tunnel's own record. The pushed options follow.
+struct saved_attempt {
+    uint32_t connection;
+    uint32_t authenticated;
+    struct endpoint first_hop;
+    struct endpoint address; // as in remotes_address()
+    struct msg_socket_open socket;
+};
+
+static bool uses_tls(const struct attempt *attempt)
+{
+    return attempt->control->tls;
+}
+
+static const char *peer_name(const struct attempt *attempt)
+{
+    const struct tunnel *tunnel = attempt->tunnel;
+
+    return tunnel && tunnel->session && attempt->authenticated
+               ? session_peer(tunnel->session)->identity.common_name
+               : NULL;
+}
+
+// ---- Getting connected ----
+
+static void remember_address(struct attempt *attempt)
+{
+    struct dial_memory *memory = &attempt->client->memory;
+    const struct endpoint *tried = remotes_address(&memory->remotes);
+    const struct msg_peer *peer = &attempt->tunnel->peer;
+
+    memory->reached = peer->stream && tried ? *tried : peer->remote;
+    memory->reached_connection = remotes_connection(&memory->remotes);
+}
+
+static void check_connected(struct attempt *attempt)
+{
+    struct client *client = attempt->client;
+
+    if (attempt->connected || !attempt->authenticated || !attempt->keyed || !attempt->device_ready)
+        return;
+    attempt->connected = true;
+    client->advance = ADVANCE_NONE;
+    remotes_succeeded(&client->memory.remotes);
+    remember_address(attempt);
+    if (!attempt->resumed)
+        log_notice("Initialization Sequence Completed%s",
+                   attempt->route_errors ? " With Errors" : "");
+    attempt->resumed = false;
+}
+
+static void device_ready(void *arg, const struct msg_device_ready *ready)
+{
+    struct attempt *attempt = arg;
+
+    if (ready->error) {
+        attempt->client->has_device = false;
+        client_give_up(attempt->client, 1, "init_instance");
+        return;
+    }
+    attempt->device_ready = true;
+    attempt->route_errors = ready->route_errors;
+    check_connected(attempt);
+}
+
+void attempt_open_device(struct attempt *attempt)
+{
+    const struct endpoint *remote = attempt->first_hop.port ? &attempt->first_hop : NULL;
+
+    if (attempt->device_asked)
+        return;
+    attempt->device_asked = attempt->client->has_device = true;
+    request_device(attempt->control, attempt->config, remote, peer_name(attempt), device_ready,
+                   attempt);
+}
+
+void attempt_peer_authenticated(struct attempt *attempt)
+{
+    struct address_text remote = endpoint_text(&attempt->tunnel->peer.remote);
+    const char *family = ip_is_v4(&attempt->tunnel->peer.remote.addr) ? "AF_INET" : "AF_INET6";
+
+    attempt->authenticated = true;
+    event_del(attempt->patience);
+    if (peer_name(attempt))
+        log_notice("[%s] Peer Connection Initiated with [%s]%s", peer_name(attempt), family,
+                   remote.text);
+    else
+        log_notice("Peer Connection Initiated with [%s]%s", family, remote.text);
+    tunnel_save(attempt->tunnel);
+    if (attempt->config->client.pull)
+        return;
+    if (!attempt->first_hop.port && !attempt->device_asked)
+        attempt->first_hop = attempt->tunnel->peer.remote;
+    attempt_open_device(attempt);
+    check_connected(attempt);
+}
+
+// A caller waits connect-timeout for a first answer. A listener has no tunnel to time ping-exit.
+static void patience_over(evutil_socket_t fd, short events, void *arg)
+{
+    struct attempt *attempt = arg;
+    const struct config_link *link = &attempt->config->link;
+
+    if (attempt->tunnel && (!uses_tls(attempt) || tunnel_traffic(attempt->tunnel).bytes_received))
+        return;
+    if (!link->remote || link->transport == TRANSPORT_TCP_SERVER) {
+        log_notice("Inactivity timeout (--ping-exit), exiting");
+        client_give_up(attempt->client, 0, "ping-exit");
+    } else if (!attempt->tunnel || attempt->config->tls.client) {
+        log_notice("Server poll timeout, restarting");
+        client_retry(attempt->client, "server_poll");
+    }
+}
+
+// ---- The tunnel's callbacks ----
+
+static void on_certificate(struct tunnel *tunnel, uint32_t handshake)
+{
+    struct attempt *attempt = tunnel->owner;
+
+    if (attempt->config->client.pull)
+        pull_certificate(attempt, handshake);
+    else
+        tunnel_verdict(tunnel, handshake, true);
+}
+
+static void on_login(struct tunnel *tunnel, uint32_t handshake)
+{
+    struct attempt *attempt = tunnel->owner;
+
+    if (tunnel->attached)
+        tunnel_verdict(tunnel, handshake, true);
+    else if (attempt->config->client.pull)
+        pull_login(attempt, handshake);
+    else
+        p2p_login(attempt, tunnel, handshake);
+}
+
+static void on_message(struct tunnel *tunnel, const char *text)
+{
+    struct attempt *attempt = tunnel->owner;
+
+    if (tunnel != attempt->tunnel || tunnel->leaving)
+        return;
+    if (attempt->config->client.pull)
+        pull_message(attempt, text);
+    else
+        p2p_message(attempt, text);
+}
+
+static void on_key_ready(struct tunnel *tunnel, uint32_t serial)
+{
+    struct attempt *attempt = tunnel->owner;
+
+    attempt->keyed = true;
+    check_connected(attempt);
+}
+
+static void on_key_used(struct tunnel *tunnel, uint32_t serial)
+{
+    struct attempt *attempt = tunnel->owner;
+
+    // With a static key, only data shows that the peer is there. Where it is may be told next.
+    if (!attempt->authenticated && tunnel->peer.remote.port)
+        attempt_peer_authenticated(attempt);
+}
+
+static void on_moved(struct tunnel *tunnel, const struct endpoint *before)
+{
+    struct attempt *attempt = tunnel->owner;
+
+    if (!attempt->authenticated) {
+        attempt_peer_authenticated(attempt);
+        return;
+    }
+    log_notice("The peer has moved from %s to %s", endpoint_text(before).text,
+               endpoint_text(&tunnel->peer.remote).text);
+    remember_address(attempt);
+}
+
+static void on_save(struct tunnel *tunnel, struct msg_peer_record *record, struct evbuffer *out)
+{
+    struct attempt *attempt = tunnel->owner;
+    const struct remotes *remotes = &attempt->client->memory.remotes;
+    const struct config_tunnel *config = &attempt->config->tunnel;
+    struct saved_attempt saved = {
+        .connection = remotes_connection(remotes),
+        .authenticated = attempt->authenticated,
+        .first_hop = attempt->first_hop,
+        .socket = *dial_socket(attempt->dial),
+    };
+
+    if (remotes_address(remotes))
+        saved.address = *remotes_address(remotes);
+    record->connected_since = time(NULL) - (time_t)((clock_ms() - tunnel->started_ms) / SECOND_MS);
+    record->address4 = config->ifconfig_local;
+    record->address6 = config->ifconfig_ipv6_local.addr;
+    if (peer_name(attempt))
+        snprintf(record->common_name, sizeof(record->common_name), "%.127s", peer_name(attempt));
+    evbuffer_add(out, &saved, sizeof(saved));
+    evbuffer_add(out, evbuffer_pullup(attempt->pushed, -1), evbuffer_get_length(attempt->pushed));
+}
+
+static void on_ended(struct tunnel *tunnel, enum tunnel_end why)
+{
+    struct attempt *attempt = tunnel->owner;
+    struct client *client = attempt->client;
+    bool tls_error = why == TUNNEL_HANDSHAKE_TIMEOUT || why == TUNNEL_HANDSHAKE_FAILED;
+
+    if (tls_error && attempt->config->tls.exit_on_failure && !client->leaving &&
+        (tunnel == attempt->tunnel || !attempt->authenticated))
+        client_give_up(client, 0, tunnel_end_name(why));
+    else if (tunnel != attempt->tunnel)
+        p2p_drop_caller(attempt, tunnel);
+    else if (client->leaving)
+        client_tunnel_left(client);
+    else if (why == TUNNEL_PING_EXIT || why == TUNNEL_INACTIVE || why == TUNNEL_SESSION_TIMEOUT)
+        control_stop(attempt->control, 0, tunnel_end_name(why)); // which takes leave of the peer
+    else
+        client_retry(client, tunnel_end_name(why));
+}
+
+struct tunnel *attempt_new_tunnel(struct attempt *attempt)
+{
+    static const struct tunnel_ops ops = {
+        .certificate = on_certificate,
+        .login = on_login,
+        .message = on_message,
+        .key_ready = on_key_ready,
+        .key_used = on_key_used,
+        .moved = on_moved,
+        .save = on_save,
+        .ended = on_ended,
+    };
+    struct tunnel *tunnel = tunnel_new(attempt->control, attempt->config, &ops, attempt);
+
+    if (!tunnel)
+        control_out_of_memory();
+    return tunnel;
+}
+
+// ---- The dial's callbacks ----
+
+static void on_resolved(void *arg, const struct endpoint *remote)
+{
+    struct attempt *attempt = arg;
+
+    attempt->client->unresolved_since = 0;
+    if (remote)
+        attempt->first_hop = *remote;
+    if (!attempt->config->client.pull && !attempt->config->hooks.up_delay)
+        attempt_open_device(attempt);
+}
+
+static void greet_peer(struct attempt *attempt)
+{
+    if (!uses_tls(attempt))
+        static_key_use(attempt);
+    else if (tunnel_connect(attempt->tunnel, &attempt->params) < 0)
+        client_retry(attempt->client, "tls-error");
+}
+
+static void on_bound(void *arg, const struct endpoint *remote, const struct endpoint *local)
+{
+    struct attempt *attempt = arg;
+
+    if (attempt->tunnel || (!remote && uses_tls(attempt)))
+        return;
+    attempt->tunnel = attempt_new_tunnel(attempt);
+    tunnel_use_udp(attempt->tunnel, remote, local);
+    greet_peer(attempt);
+}
+
+static void on_receive(void *arg, const struct datagram *datagram)
+{
+    struct attempt *attempt = arg;
+    struct tunnel *tunnel = attempt->tunnel;
+
+    if (!dial_allows(attempt->dial, &datagram->from))
+        return;
+    if (tunnel && tunnel_receive(tunnel, datagram) != -ESRCH)
+        return;
+    if (!attempt->config->client.pull && !attempt->client->leaving)
+        p2p_receive(attempt, datagram);
+}
+
+static void on_relayed(void *arg, int fd, const struct endpoint *remote,
+                       const struct endpoint *local)
+{
+    struct attempt *attempt = arg;
+    int error;
+
+    attempt->tunnel = attempt_new_tunnel(attempt);
+    if (remote)
+        tunnel_use_udp(attempt->tunnel, remote, local);
+    error = tunnel_use_stream(attempt->tunnel, fd);
+    if (error < 0) {
+        log_error("Cannot use the connection: %s", strerror(-error));
+        client_retry(attempt->client, "connection-reset");
+    } else {
+        greet_peer(attempt);
+    }
+}
+
+static void on_connected(void *arg, int fd)
+{
+    on_relayed(arg, fd, NULL, NULL);
+}
+
+static void on_accepted(void *arg, int fd)
+{
+    p2p_accept_stream(arg, fd);
+}
+
+static void on_failed(void *arg, enum dial_failure why)
+{
+    struct attempt *attempt = arg;
+
+    if (why == DIAL_UNRESOLVED)
+        client_name_unresolved(attempt->client);
+    else if (why == DIAL_FATAL)
+        client_give_up(attempt->client, 1, "init_instance");
+    else
+        client_retry(attempt->client, "connection-failed");
+}
+
+// ---- Life cycle ----
+
+static void open_dial(struct attempt *attempt)
+{
+    static const struct dial_ops ops = {
+        .resolved = on_resolved,
+        .bound = on_bound,
+        .receive = on_receive,
+        .connected = on_connected,
+        .accepted = on_accepted,
+        .relayed = on_relayed,
+        .failed = on_failed,
+    };
+
+    attempt->dial =
+        dial_new(attempt->control, attempt->config, &attempt->client->memory, &ops, attempt);
+}
+
+struct attempt *attempt_new(struct client *client, unsigned connection)
+{
+    struct control *control = client->control;
+    struct attempt *attempt = calloc(1, sizeof(*attempt));
+
+    if (!attempt)
+        control_out_of_memory();
+    attempt->client = client;
+    attempt->control = control;
+    attempt->config = config_copy(control->config, connection);
+    attempt->patience = evtimer_new(control->base, patience_over, attempt);
+    attempt->pushed = evbuffer_new();
+    if (!attempt->config || !attempt->patience || !attempt->pushed)
+        control_out_of_memory();
+    if (uses_tls(attempt) && session_params_init(&attempt->params, attempt->config) < 0) {
+        attempt_free(attempt);
+        return NULL;
+    }
+    attempt->params.tls = control->tls;
+    attempt->params.crew = control->crew;
+    attempt->params.wake = tunnel_wake;
+    return attempt;
+}
+
+void attempt_free(struct attempt *attempt)
+{
+    if (!attempt)
+        return;
+    request_cancel(attempt->control, attempt);
+    if (attempt->replay_timer)
+        static_key_persist_replay(attempt);
+    tunnel_free(attempt->tunnel);
+    for (unsigned i = 0; i < MAX_CALLERS; i++)
+        tunnel_free(attempt->callers[i]);
+    dial_free(attempt->dial);
+    if (attempt->gate)
+        gate_free(attempt->gate);
+    session_params_clear(&attempt->params);
+    timer_free(attempt->patience);
+    timer_free(attempt->push_timer);
+    timer_free(attempt->replay_timer);
+    evbuffer_free(attempt->pushed);
+    config_free(attempt->config);
+    free(attempt);
+}
+
+void attempt_start(struct attempt *attempt)
+{
+    const struct config *config = attempt->config;
+
+    open_dial(attempt);
+    if (attempt->resumed) {
+        if (attempt->authenticated || !config->hooks.up_delay)
+            attempt_open_device(attempt);
+        attempt->resumed = attempt->authenticated;
+        static_key_persist_replay(attempt);
+        dial_resume(attempt->dial, &attempt->socket);
+        return;
+    }
+    if (config->link.remote && config->link.transport != TRANSPORT_TCP_SERVER)
+        timer_set_in(attempt->patience, config->link.connect_timeout * SECOND_MS);
+    else if (config->timers.ping_exit && !config->timers.ping_timer_rem)
+        timer_set_in(attempt->patience, config->timers.ping_exit * SECOND_MS);
+    dial_start(attempt->dial);
+}
+
+int attempt_restore(struct client *client, const struct tunnel_saved *record)
+{
+    const struct saved_attempt *saved = record->data;
+    struct remotes *remotes = &client->memory.remotes;
+    struct attempt *attempt;
+
+    if (record->size < sizeof(*saved) || !remotes_select(remotes, saved->connection))
+        return -EINVAL;
+    // The relay through a SOCKS proxy went with the process that ran it.
+    if (saved->socket.kind == SOCKET_UDP && record->restore->peer.stream)
+        return -ENOTCONN;
+    attempt = client->attempt = attempt_new(client, saved->connection);
+    if (!attempt || pull_apply(attempt, (const char *)(saved + 1), record->size - sizeof(*saved)))
+        return -EINVAL;
+    remotes_set_addresses(remotes, &saved->address, saved->address.port ? 1 : 0);
+    attempt->resumed = attempt->keyed = attempt->pulled = true;
+    attempt->authenticated = saved->authenticated;
+    attempt->first_hop = saved->first_hop;
+    attempt->socket = saved->socket;
+    attempt->tunnel = attempt_new_tunnel(attempt);
+    return tunnel_restore(attempt->tunnel, uses_tls(attempt) ? &attempt->params : NULL, record);
+}

@@ -1,0 +1,192 @@
+#include "control/client/credentials.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "common/file_request.h"
+#include "control/protocol/session.h"
+#include "control/states.h"
+
+static void save(struct credentials *credentials)
+{
+    state_save(credentials->control, STATE_CREDENTIALS, 0, true, &credentials->kept,
+               sizeof(credentials->kept), -1);
+}
+
+void credentials_init(struct credentials *credentials, struct control *control)
+{
+    const struct state *state = state_next(control, STATE_CREDENTIALS, NULL);
+    const struct config_login *config = &control->config->login;
+
+    *credentials = (struct credentials){.control = control, .kept.retry = config->auth_retry};
+    if (!state || state->size != sizeof(credentials->kept))
+        return;
+    memcpy(&credentials->kept, state->data, state->size);
+    if (control->resumed)
+        return;
+    // After SIGHUP the files may say something new, even name another server. Only what was typed
+    // is worth keeping.
+    credentials->kept.retry = config->auth_retry;
+    login_forget(&credentials->kept.token);
+    if (config->credentials.data)
+        login_forget(&credentials->kept.login);
+}
+
+void credentials_clear(struct credentials *credentials)
+{
+    credentials_cancel(credentials);
+    explicit_bzero(credentials, sizeof(*credentials));
+}
+
+// A file is read afresh each time, since it may hold a password that another program renews.
+static int read_configured(struct credentials *credentials)
+{
+    const struct config_blob *configured = &credentials->control->config->login.credentials;
+    struct login *login = &credentials->kept.login;
+    char text[2 * sizeof(*login)];
+    ssize_t size;
+    int fd, error;
+
+    login_forget(login);
+    if (!configured->data)
+        return 0;
+    fd = file_request_open(FILE_CREDENTIALS, NULL);
+    if (fd < 0)
+        return login_parse(login, (const char *)configured->data);
+    size = pread(fd, text, sizeof(text) - 1, 0);
+    close(fd);
+    text[size > 0 ? size : 0] = '\0';
+    // The configuration's copy has been converted to plain UTF-8; this one has not.
+    error = login_parse(login, size > 0 && (uint8_t)text[0] < 0xef && strlen(text) == (size_t)size
+                                   ? text
+                                   : (const char *)configured->data);
+    explicit_bzero(text, sizeof(text));
+    return error;
+}
+
+static void answered(void *arg, bool success)
+{
+    struct credentials *credentials = arg;
+
+    if (!success) {
+        control_stop(credentials->control, 1, "auth-failure");
+        return;
+    }
+    credentials->challenged = false;
+    if (!credentials->control->config->login.auth_nocache)
+        save(credentials);
+    credentials->done(credentials->arg);
+}
+
+void credentials_obtain(struct credentials *credentials, void (*done)(void *arg), void *arg)
+{
+    const struct config_login *config = &credentials->control->config->login;
+    struct login *login = &credentials->kept.login;
+    struct ask *ask = &credentials->ask;
+
+    credentials_cancel(credentials);
+    if (!config->auth_user_pass || login->complete || credentials->kept.token.complete) {
+        done(arg);
+        return;
+    }
+    credentials->done = done;
+    credentials->arg = arg;
+    *ask = (struct ask){.control = credentials->control,
+                        .login = login,
+                        .type = "Auth",
+                        .challenge = config->static_challenge,
+                        .echo = config->static_challenge_echo,
+                        .done = answered,
+                        .arg = credentials};
+    if (credentials->challenged) {
+        login_forget(login);
+        memcpy(login->username, credentials->challenge.username, sizeof(login->username));
+        ask->challenge = credentials->challenge.prompt;
+        ask->state = credentials->challenge.state;
+        ask->echo = credentials->challenge.echo;
+        ask_start(ask);
+    } else if (read_configured(credentials) < 0) {
+        answered(credentials, false);
+    } else if (login->complete && !ask->challenge) {
+        answered(credentials, true);
+    } else {
+        ask_start(ask);
+    }
+}
+
+void credentials_cancel(struct credentials *credentials)
+{
+    ask_cancel(&credentials->ask);
+}
+
+int credentials_use(struct credentials *credentials, struct session *session)
+{
+    const struct config_login *config = &credentials->control->config->login;
+    struct login *login = &credentials->kept.login;
+    const struct login *used = credentials->kept.token.complete ? &credentials->kept.token : login;
+    int error = 0;
+
+    if (used == login && !config->auth_user_pass)
+        return 0;
+    error = session_set_login(session, used->username, used->password);
+    if (error < 0)
+        log_error("Cannot send the user name and password: %s", strerror(-error));
+    if (config->auth_nocache) {
+        // The name stays, to go with any token.
+        explicit_bzero(login->password, sizeof(login->password));
+        login->complete = false;
+    }
+    return error;
+}
+
+void credentials_take_token(struct credentials *credentials, const struct config *config)
+{
+    struct login *token = &credentials->kept.token;
+    const char *username = config->login.auth_token_user;
+
+    if (!config->login.auth_token)
+        return;
+    if (!username && !token->complete)
+        username = credentials->kept.login.username;
+    if (username)
+        snprintf(token->username, sizeof(token->username), "%s", username);
+    snprintf(token->password, sizeof(token->password), "%s", config->login.auth_token);
+    token->complete = token->username[0];
+    save(credentials);
+}
+
+void credentials_forget_password(struct credentials *credentials)
+{
+    login_forget(&credentials->kept.login);
+    save(credentials);
+}
+
+void credentials_forget(struct credentials *credentials)
+{
+    login_forget(&credentials->kept.token);
+    credentials_forget_password(credentials);
+}
+
+void credentials_set_retry(struct credentials *credentials, enum config_auth_retry retry)
+{
+    credentials->kept.retry = retry;
+    save(credentials);
+}
+
+enum refusal credentials_refused(struct credentials *credentials, const struct notice *notice)
+{
+    if (credentials->kept.token.complete) {
+        login_forget(&credentials->kept.token);
+        save(credentials);
+        return REFUSAL_OF_TOKEN;
+    }
+    if (credentials->kept.retry == AUTH_RETRY_NONE)
+        return REFUSAL_FINAL;
+    if (credentials->kept.retry == AUTH_RETRY_INTERACT) {
+        credentials_forget(credentials);
+        credentials->challenged = notice->kind == NOTICE_CHALLENGE &&
+                                  challenge_parse(&credentials->challenge, notice->text) == 0;
+    }
+    return REFUSAL_RETRY;
+}
