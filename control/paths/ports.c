@@ -288,7 +288,11 @@ static void refresh(struct paths *paths, struct port *port, const struct link *l
     memcpy(port->about.name, link->is.name, IFNAMSIZ);
     if (port->state != PORT_OPEN)
         return;
-    if (!port->dpdk && link_count_queues(paths, link) != port->queue_count) {
+
+    // Sockets are bound for a number of queues, and with or without room for jumbo frames.
+    bool outgrown = link->is.mtu > MAX(port->about.mtu, port->report.max_mtu);
+
+    if (!port->dpdk && (outgrown || link_count_queues(paths, link) != port->queue_count)) {
         withdraw(paths, port);
         port->announced = false;
         offer(paths, port);
