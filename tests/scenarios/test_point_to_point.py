@@ -1,0 +1,125 @@
+"""Links with no server: TLS or a static key, over UDP or TCP, with Penstock at either end."""
+
+import signal
+from dataclasses import replace
+
+import pytest
+
+from harness import (PENSTOCK, READY, SERVER_INNER, STOCK, Capture, Roles, Tunnel, UdpStream,
+                     inject, ping, wait_for, wait_reachable)
+
+AS_LISTENER = Roles(PENSTOCK, STOCK)
+COMMON = "dev tun\nverb 3\nping 1\n"
+LISTENER = COMMON + "ifconfig 10.8.0.1 10.8.0.2\n"
+CALLER = COMMON + "ifconfig 10.8.0.2 10.8.0.1\nremote 192.0.2.1\n"
+TLS_SERVER = "tls-server\nca keys/ca.crt\ncert keys/server.crt\nkey keys/server.key\ndh none\n"
+TLS_CLIENT = "tls-client\nca keys/ca.crt\ncert keys/client1.crt\nkey keys/client1.key\n"
+STATIC = "cipher AES-256-CBC\nauth SHA256\nsecret keys/shared.key"
+KEYING = {"tls": (TLS_SERVER, TLS_CLIENT), "static": (f"{STATIC} 0\n", f"{STATIC} 1\n")}
+TRANSPORT = {"udp": ("", ""), "tcp": ("proto tcp-server\n", "proto tcp-client\n")}
+
+
+def start(lab, roles, listener, caller, hosts=None):
+    server, client = hosts or lab.pair()
+    first = lab.daemon(roles.server, server, LISTENER + listener)
+    wait_for(lambda: server.listens(1194, "tcp" if "tcp" in listener else "udp"), "the listener")
+    second = lab.daemon(roles.client, client, CALLER + caller)
+    return Tunnel(first.wait_ready(), second.wait_ready())
+
+
+@pytest.mark.parametrize("transport", TRANSPORT)
+@pytest.mark.parametrize("keying", KEYING)
+def test_carries_traffic_and_takes_back_a_restarted_peer(lab, roles, keying, transport):
+    listener, caller = map("".join, zip(KEYING[keying], TRANSPORT[transport]))
+    tunnel = start(lab, roles, listener + "route 10.20.0.0 255.255.0.0", caller)
+    assert tunnel.server.host.routes()["10.20.0.0/16"]["gateway"] == "10.8.0.2"
+    tunnel.check(fast=transport == "udp")
+
+    tunnel.client.stop()
+    again = lab.daemon(roles.client, tunnel.client.host, CALLER + "nobind\n" + caller, wait=True)
+    Tunnel(tunnel.server, again).check(fast=transport == "udp")
+
+
+def test_both_ends_call_and_renegotiate(lab, roles):
+    both = "reneg-sec 2\ntls-crypt keys/shared.key\nping-restart 30\n"
+    tunnel = start(lab, roles, TLS_SERVER + both + "remote 192.0.2.2", TLS_CLIENT + both)
+    wait_reachable(tunnel.client.host, SERVER_INNER)
+    with tunnel.fast_path(control=200), \
+            UdpStream(tunnel.client.host, tunnel.server.host, SERVER_INNER) as stream:
+        tunnel.stock.wait_log("VERIFY OK: depth=0", 3)
+    stream.assert_perfect()
+
+
+def test_the_tls_client_may_be_the_one_that_listens(lab, roles):
+    start(lab, roles, TLS_CLIENT, TLS_SERVER).check()
+
+
+def test_a_tls_server_pushes_to_a_peer_that_pulls(lab, roles):
+    tunnel = start(lab, roles, TLS_SERVER + 'push "route 10.20.0.0 255.255.0.0"',
+                   TLS_CLIENT + "pull")
+    assert "10.20.0.0/16" in tunnel.client.host.routes()
+    tunnel.check()
+
+
+def test_ipv6_and_tap_with_a_key_that_has_no_direction(lab, roles):
+    server, client = lab.pair()
+    both = f"{STATIC}\nverb 3\nping 1\ndev tap\nproto udp6\n"
+    ends = [lab.daemon(kind, host, both + f"remote 2001:db8::{3 - n}\n"
+                       f"ifconfig 10.8.0.{n} 255.255.255.0\nifconfig-ipv6 fd00::{n}/64 fd00::9")
+            for n, kind, host in ((1, roles.server, server), (2, roles.client, client))]
+    Tunnel(*(end.wait_ready() for end in ends)).check(version=6)
+
+
+@pytest.mark.parametrize("guard", ["foreign", "single-session", "remote 192.0.2.2"])
+def test_an_unwelcome_caller_does_not_displace_the_peer(lab, guard):
+    server, (near, far) = lab.switched(2)
+    foreign = guard == "foreign"
+    tunnel = start(lab, AS_LISTENER, TLS_SERVER + ("" if foreign else guard), TLS_CLIENT,
+                   (server, near))
+    keys = TLS_CLIENT.replace("client1", "foreign" if foreign else "client2")
+    intruder = lab.daemon(STOCK, far, CALLER + keys + "hand-window 2\ntls-exit")
+    with UdpStream(near, server, SERVER_INNER) as stream:
+        intruder.wait()
+    stream.assert_perfect()
+    assert not intruder.count(READY) and tunnel.server.count(READY) == 1
+
+
+def test_float_follows_a_peer_that_remote_names(lab):
+    tunnel = start(lab, AS_LISTENER, KEYING["static"][0] + "remote 192.0.2.2\nfloat",
+                   KEYING["static"][1])
+    tunnel.check()
+    tunnel.client.host.ip("address del 192.0.2.2/24 dev eth0", "address add 192.0.2.7/24 dev eth0")
+    tunnel.check()
+
+
+def test_exit_notification_restarts_the_other_end(lab, roles):
+    tunnel = start(lab, roles, TLS_SERVER, TLS_CLIENT + "explicit-exit-notify")
+    tunnel.check()
+    tunnel.client.stop()
+    tunnel.server.wait_log("remote-exit")
+
+
+def test_up_delay_waits_for_the_peer(lab):
+    server, client = lab.pair()
+    listener = lab.daemon(PENSTOCK, server, LISTENER + TLS_SERVER + "up-delay")
+    wait_for(lambda: server.listens(1194, "udp"), "the listener")
+    assert "tun0" not in server.devices()
+    caller = lab.daemon(STOCK, client, CALLER + TLS_CLIENT, wait=True)
+    Tunnel(listener.wait_ready(), caller).check()
+
+
+def test_replay_persist_refuses_old_packets_after_a_restart(lab):
+    listener = KEYING["static"][0] + "replay-persist replay\n"
+    server, client = hosts = lab.pair()
+    with Capture(client) as capture:
+        tunnel = start(lab, AS_LISTENER, listener, KEYING["static"][1], hosts)
+        assert ping(client, SERVER_INNER)
+    tunnel.client.stop(signal.SIGKILL)
+    tunnel.server.stop()
+
+    again = lab.daemon(PENSTOCK, server, LISTENER + listener)
+    wait_for(lambda: server.listens(1194, "udp"), "the listener")
+    old = [replace(packet, source_port=1195) for packet in capture.datagrams(outgoing=True)]
+    wait_for(lambda: inject(client, *old) or again.drops("replay"), "the replays to be dropped")
+    assert not again.count("Peer Connection Initiated")
+    Tunnel(again, lab.daemon(STOCK, client, CALLER + KEYING["static"][1], wait=True)).check()
