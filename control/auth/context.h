@@ -8,15 +8,15 @@
 #include "config/config.h"
 #include "control/auth/certificate.h"
 #include "control/auth/identity.h"
+#include "control/auth/issuers.h"
 #include "control/auth/tls.h"
-#include "control/auth/trust.h"
 
 // Handshake threads read `ssl` and `config`. The rest belongs to the event loop.
 struct tls_context {
     unsigned references;
     SSL_CTX *ssl;
     struct config *config; // a copy, for what a peer's certificate must satisfy
-    struct trust trust;
+    struct issuers issuers;
 };
 
 // Filled in during a handshake.
@@ -45,10 +45,6 @@ char *certificate_number_text(const ASN1_INTEGER *number, bool hex);
 
 // Our certificate, chain and private key. Returns as tls_context_new() does.
 int credentials_load(struct tls_context *context, const char *passphrase);
-
-// OpenVPN's spellings of tls-cipher and tls-ciphersuites, either of which may be NULL.
-// Returns NULL, or the name of the directive whose list selects nothing.
-const char *tls_set_ciphers(SSL_CTX *ssl, const char *cipher_list, const char *ciphersuites);
 
 // OpenSSL's reason for this thread's failure. Clears its queue.
 const char *tls_error_text(void);

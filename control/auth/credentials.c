@@ -86,16 +86,6 @@ static int read_secret(const struct config_tls *config, const char *passphrase,
     return config->key.data ? read_key(&config->key, passphrase, &credentials->key) : 0;
 }
 
-bool tls_needs_passphrase(const struct config *config)
-{
-    struct credentials credentials = {0};
-    int error = read_secret(&config->tls, NULL, &credentials);
-
-    credentials_clear(&credentials);
-    ERR_clear_error();
-    return error == -ENOKEY;
-}
-
 static int read_certificates(const struct config_blob *blob, struct credentials *credentials)
 {
     if (!blob->data)
@@ -103,7 +93,7 @@ static int read_certificates(const struct config_blob *blob, struct credentials 
     if (!credentials->chain)
         credentials->chain = sk_X509_new_null();
     if (!credentials->chain ||
-        trust_read_pem(blob->data, blob->size, credentials->chain, NULL) <= 0)
+        issuers_read_pem(blob->data, blob->size, credentials->chain, NULL) <= 0)
         return tls_refuse(blob->where, "it holds no valid PEM certificate");
     return 0;
 }
@@ -128,7 +118,7 @@ static int credentials_read(struct tls_context *context, const char *passphrase,
     if (config->pkcs12.data) {
         // With no `ca`, the file's other certificates are the authorities.
         if (!config->ca.data && credentials->chain &&
-            !X509_add_certs(context->trust.authorities, credentials->chain, X509_ADD_FLAG_UP_REF))
+            !X509_add_certs(context->issuers.authorities, credentials->chain, X509_ADD_FLAG_UP_REF))
             return -ENOMEM;
     } else if (config->cert.data) {
         error = read_certificates(&config->cert, credentials);
@@ -162,7 +152,7 @@ static int credentials_install(struct tls_context *context, const struct credent
     // Intermediates may stand in `ca`. Find them now, rather than in every handshake, and leave out
     // the root, which a peer has or does not trust.
     if (sk_X509_num(credentials->chain) <= 0) {
-        SSL_CTX_set1_chain_cert_store(context->ssl, context->trust.store);
+        SSL_CTX_set1_chain_cert_store(context->ssl, context->issuers.store);
         SSL_CTX_build_cert_chain(context->ssl,
                                  SSL_BUILD_CHAIN_FLAG_NO_ROOT | SSL_BUILD_CHAIN_FLAG_IGNORE_ERROR);
         ERR_clear_error();
@@ -176,7 +166,7 @@ int credentials_load(struct tls_context *context, const char *passphrase)
     int error = credentials_read(context, passphrase, &credentials);
 
     if (!error)
-        error = trust_build(&context->trust, &context->config->tls);
+        error = issuers_build(&context->issuers, &context->config->tls);
     if (!error)
         error = credentials_install(context, &credentials);
     credentials_clear(&credentials);

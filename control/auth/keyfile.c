@@ -3,10 +3,9 @@
 #include <ctype.h>
 #include <errno.h>
 #include <openssl/crypto.h>
-#include <openssl/rand.h>
+#include <stdio.h>
 #include <string.h>
 
-#include "common/log.h"
 #include "common/util.h"
 #include "control/auth/base64.h"
 #include "control/auth/primitives.h"
@@ -14,12 +13,6 @@
 // A wrapped key is a tag, the encrypted key and metadata, and two bytes with the size of it all.
 #define WRAP_OVERHEAD (SHA256_SIZE + 2)
 #define WRAPPED_KEY_MIN (WRAP_OVERHEAD + STATIC_KEY_SIZE)
-#define METADATA_MAX (WRAPPED_KEY_MAX - WRAPPED_KEY_MIN)
-
-enum {
-    METADATA_USER,
-    METADATA_TIME
-};
 
 static const struct {
     const char *label;
@@ -104,102 +97,4 @@ int keyfile_unwrap(struct keyfile *client, const uint8_t server[SERVER_KEY_SIZE]
     if (primitive_open(server, wrapped + size - 2, 2, wrapped, client->size, client->bytes) != 0)
         return -EBADMSG;
     return 0;
-}
-
-int keyfile_kind_by_name(const char *name)
-{
-    static const struct {
-        const char *name;
-        enum keyfile_kind kind;
-    } names[] = {
-        {"secret", KEYFILE_STATIC},
-        {"tls-auth", KEYFILE_STATIC},
-        {"tls-crypt", KEYFILE_STATIC},
-        {"tls-crypt-v2-server", KEYFILE_CRYPT_V2_SERVER},
-        {"tls-crypt-v2-client", KEYFILE_CRYPT_V2_CLIENT},
-        {"auth-token", KEYFILE_AUTH_TOKEN},
-    };
-
-    for (size_t i = 0; i < ARRAY_SIZE(names); i++)
-        if (strcmp(name, names[i].name) == 0)
-            return (int)names[i].kind;
-    return -ENOENT;
-}
-
-static int append_wrapped(struct keyfile *key, const struct keyfile *server, const char *metadata)
-{
-    uint8_t clear[STATIC_KEY_SIZE + METADATA_MAX];
-    uint8_t *after_type = clear + STATIC_KEY_SIZE + 1;
-    uint8_t *wrapped = key->bytes + STATIC_KEY_SIZE;
-    int size = 8;
-
-    clear[STATIC_KEY_SIZE] = metadata ? METADATA_USER : METADATA_TIME;
-    if (metadata)
-        size = base64_decode(after_type, METADATA_MAX - 1, metadata, strlen(metadata));
-    else
-        store_be64(after_type, (uint64_t)time(NULL));
-    if (size < 0) {
-        log_error("the metadata must be base64 for at most %d bytes", METADATA_MAX - 1);
-        return size;
-    }
-    size += STATIC_KEY_SIZE + 1;
-    memcpy(clear, key->bytes, STATIC_KEY_SIZE);
-
-    uint8_t *length = wrapped + SHA256_SIZE + size;
-
-    store_be16(length, (uint16_t)(size + WRAP_OVERHEAD));
-    key->size += size + WRAP_OVERHEAD;
-
-    int error = primitive_seal(server->bytes, length, 2, clear, size, wrapped);
-
-    explicit_bzero(clear, sizeof(clear));
-    return error;
-}
-
-static void write_key(FILE *out, enum keyfile_kind kind, const struct keyfile *key)
-{
-    char line[BASE64_TEXT_SIZE(48)];
-
-    if (kind == KEYFILE_STATIC)
-        fputs("#\n# 2048 bit OpenVPN static key\n#\n", out);
-    fprintf(out, "-----BEGIN %s-----\n", kinds[kind].label);
-    if (kind == KEYFILE_STATIC) {
-        for (size_t i = 0; i < key->size; i++)
-            fprintf(out, "%02x%s", key->bytes[i], i % 16 == 15 ? "\n" : "");
-    } else {
-        for (size_t i = 0; i < key->size; i += 48) {
-            base64_encode(line, key->bytes + i, key->size - i < 48 ? key->size - i : 48);
-            fprintf(out, "%s\n", line);
-        }
-    }
-    fprintf(out, "-----END %s-----\n", kinds[kind].label);
-    explicit_bzero(line, sizeof(line));
-}
-
-int keyfile_generate(FILE *out, enum keyfile_kind kind, const struct keyfile *server,
-                     const char *metadata)
-{
-    bool client = kind == KEYFILE_CRYPT_V2_CLIENT;
-    struct keyfile key = {.size = client ? STATIC_KEY_SIZE : kinds[kind].min};
-    int error = 0;
-
-    if (client && !server) {
-        log_error("a tls-crypt-v2 client key needs the server's: give --tls-crypt-v2 FILE");
-        return -EINVAL;
-    }
-    if (RAND_priv_bytes(key.bytes, (int)key.size) != 1) {
-        log_error("OpenSSL has no random numbers");
-        return -EIO;
-    }
-    if (client)
-        error = append_wrapped(&key, server, metadata);
-    if (!error) {
-        write_key(out, kind, &key);
-        if (fflush(out) != 0 || ferror(out)) {
-            log_error("cannot write the key: %m");
-            error = -EIO;
-        }
-    }
-    explicit_bzero(&key, sizeof(key));
-    return error;
 }

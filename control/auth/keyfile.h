@@ -1,10 +1,8 @@
-// OpenVPN's own key files: reading them, and making them for --genkey.
+// OpenVPN's own key files.
 #pragma once
 
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
-#include <stdio.h>
 
 #include "common/msg_peer.h"
 
@@ -38,11 +36,3 @@ void keyfile_split(const uint8_t key[STATIC_KEY_SIZE], int direction, struct key
 // Returns 0 or -EBADMSG.
 int keyfile_unwrap(struct keyfile *client, const uint8_t server[SERVER_KEY_SIZE],
                    const uint8_t *wrapped, size_t size);
-
-// The kind for a word after --genkey, or -ENOENT.
-int keyfile_kind_by_name(const char *name);
-
-// Writes a new key. Only a tls-crypt-v2 client key takes `server`, and `metadata` in base64 (NULL
-// for the time of day). Returns 0, or a negative errno after logging.
-int keyfile_generate(FILE *out, enum keyfile_kind kind, const struct keyfile *server,
-                     const char *metadata);

@@ -32,9 +32,9 @@ int tls_refuse(const char *where, const char *cause)
     return -EINVAL;
 }
 
-int tls_library_init(const struct config *config)
+static int library_init(const struct config_tls *config)
 {
-    const struct config_strings *providers = &config->tls.providers;
+    const struct config_strings *providers = &config->providers;
     uint8_t byte;
 
     if (!OPENSSL_init_ssl(OPENSSL_INIT_LOAD_CONFIG | OPENSSL_INIT_LOAD_SSL_STRINGS, NULL))
@@ -82,7 +82,8 @@ static bool translate(char out[LIST_MAX], const char *list, const char *(*respel
     return length > 0 && length < LIST_MAX;
 }
 
-const char *tls_set_ciphers(SSL_CTX *ssl, const char *cipher_list, const char *ciphersuites)
+// Returns NULL, or the name of the directive whose list selects nothing.
+static const char *set_ciphers(SSL_CTX *ssl, const char *cipher_list, const char *ciphersuites)
 {
     char list[LIST_MAX];
 
@@ -109,8 +110,8 @@ static int set_algorithms(SSL_CTX *ssl, const struct config_tls *config)
                                                                         : 1);
 
     const char *fault =
-        tls_set_ciphers(ssl, suite_b && !config->cipher_list ? "SUITEB128" : config->cipher_list,
-                        config->ciphersuites);
+        set_ciphers(ssl, suite_b && !config->cipher_list ? "SUITEB128" : config->cipher_list,
+                    config->ciphersuites);
 
     if (fault)
         return tls_refuse(fault, "the list names no cipher that OpenSSL has; see --show-tls");
@@ -163,8 +164,10 @@ static void set_policy(SSL_CTX *ssl, const struct config_tls *config)
 static int context_fill(struct tls_context *context, const char *passphrase)
 {
     const struct config_tls *config = &context->config->tls;
-    int error;
+    int error = library_init(config);
 
+    if (error)
+        return error;
     context->ssl = SSL_CTX_new(config->server ? TLS_server_method() : TLS_client_method());
     if (!context->ssl)
         return tls_refuse("OpenSSL", "it cannot make a TLS context");
@@ -173,7 +176,7 @@ static int context_fill(struct tls_context *context, const char *passphrase)
     if (!error && config->server && config->dh.data)
         error = set_dh(context->ssl, &config->dh);
     if (!error)
-        error = trust_init(&context->trust, config);
+        error = issuers_init(&context->issuers, config);
     return error ? error : credentials_load(context, passphrase);
 }
 
@@ -203,7 +206,7 @@ void tls_context_free(struct tls_context *context)
     if (!context || --context->references > 0)
         return;
     SSL_CTX_free(context->ssl);
-    trust_clear(&context->trust);
+    issuers_clear(&context->issuers);
     config_free(context->config);
     free(context);
 }
@@ -212,9 +215,9 @@ bool tls_context_revokes(struct tls_context *context, const struct identity *ide
 {
     const struct config_tls *config = &context->config->tls;
 
-    trust_refresh(&context->trust, config);
+    issuers_refresh(&context->issuers, config);
     for (unsigned i = 0; i < identity->depth && i < IDENTITY_DEPTH_MAX; i++)
-        if (trust_revokes(&context->trust, config, &identity->serials[i]))
+        if (issuers_revokes(&context->issuers, config, &identity->serials[i]))
             return true;
     return false;
 }
@@ -224,8 +227,8 @@ SSL *tls_begin(struct tls_context *context, struct certificate_chain *chain)
     SSL *ssl = SSL_new(context->ssl);
 
     if (context->config->tls.capath)
-        trust_refresh(&context->trust, &context->config->tls);
-    if (!ssl || !SSL_set1_verify_cert_store(ssl, context->trust.store) ||
+        issuers_refresh(&context->issuers, &context->config->tls);
+    if (!ssl || !SSL_set1_verify_cert_store(ssl, context->issuers.store) ||
         !SSL_set_app_data(ssl, chain)) {
         SSL_free(ssl);
         return NULL;

@@ -10,10 +10,7 @@
 struct config;
 struct tls_context;
 
-// Loads OpenSSL's configuration and `providers`, which takes files: call it before the sandbox
-// closes. Returns 0, or a negative errno after logging.
-int tls_library_init(const struct config *config);
-
+// The first call loads OpenSSL's configuration and providers, so make it outside the sandbox.
 // `passphrase` unlocks the key, the PKCS#12 file or the token, and may be NULL. Returns 0, -ENOKEY
 // if one is needed (nothing is logged: ask, and call again), -EKEYREJECTED if it is wrong, or
 // another negative errno after logging file, line and cause. `config` need not outlive the context.
@@ -21,9 +18,6 @@ int tls_context_new(struct tls_context **context, const struct config *config,
                     const char *passphrase);
 // Handshakes that are under way keep it alive, so it may be replaced at any time.
 void tls_context_free(struct tls_context *context);
-
-// Whether tls_context_new() would say -ENOKEY without a passphrase.
-bool tls_needs_passphrase(const struct config *config);
 
 // Whether the current lists revoke a peer that is already connected.
 bool tls_context_revokes(struct tls_context *context, const struct identity *identity);

@@ -178,11 +178,11 @@ int verify_finish(struct certificate_chain *chain, struct identity *identity)
         chain_refuse(chain, 0, NULL, "the peer showed no certificate");
         return -EACCES;
     }
-    trust_refresh(&chain->context->trust, config);
+    issuers_refresh(&chain->context->issuers, config);
     for (int depth = 0; depth < length; depth++) {
         X509 *certificate = sk_X509_value(chain->certificates, depth);
         X509 *issuer = sk_X509_value(chain->certificates, depth + 1 < length ? depth + 1 : depth);
-        const char *fault = trust_check(&chain->context->trust, config, certificate, issuer);
+        const char *fault = issuers_check(&chain->context->issuers, config, certificate, issuer);
 
         if (fault) {
             chain_refuse(chain, depth, certificate, fault);

@@ -3,3 +3,9 @@ protocol_lib = static_library('protocol', 'bytes.c', 'crew.c', 'gate.c', 'handsh
                               'params.c', 'push.c', 'reliable.c', 'session.c', 'stream.c', 'wrap.c',
                               dependencies: [auth, threads])
 protocol = declare_dependency(link_with: protocol_lib, dependencies: [auth, threads])
+
+session_pair = declare_dependency(sources: files('../../tests/unit/session_pair.c'),
+                                  dependencies: protocol)
+unit_tests += [['session', session_pair], ['session_guards', session_pair],
+               ['negotiate', session_pair], ['reliable', protocol], ['token', auth]]
+fuzz_targets += [['control_packet', session_pair], ['key_method', session_pair]]

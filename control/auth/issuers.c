@@ -1,4 +1,4 @@
-#include "control/auth/trust.h"
+#include "control/auth/issuers.h"
 
 #include <errno.h>
 #include <openssl/err.h>
@@ -53,8 +53,8 @@ static int no_passphrase(char *buffer, int size, int writing, void *arg)
     return -1;
 }
 
-int trust_read_pem(const void *text, size_t size, STACK_OF(X509) * certificates,
-                   struct revocation_lists *lists)
+int issuers_read_pem(const void *text, size_t size, STACK_OF(X509) * certificates,
+                     struct revocation_lists *lists)
 {
     BIO *bio = BIO_new_mem_buf(text, (int)size);
     STACK_OF(X509_INFO) *all = bio ? PEM_X509_INFO_read_bio(bio, NULL, no_passphrase, NULL) : NULL;
@@ -96,25 +96,25 @@ static bool same_version(const struct stat *a, const struct stat *b)
            a->st_ctim.tv_sec == b->st_ctim.tv_sec && a->st_ctim.tv_nsec == b->st_ctim.tv_nsec;
 }
 
-static void refresh_file(struct trust *trust, const char *path)
+static void refresh_file(struct issuers *issuers, const char *path)
 {
     int fd = file_request_open(FILE_CRL, NULL);
     struct revocation_lists lists = {0};
     struct stat status;
 
-    if (fd < 0 && !trust->file_missing)
+    if (fd < 0 && !issuers->file_missing)
         log_warning("CRL: cannot read %s (%s); keeping the list as it was", path, strerror(-fd));
-    trust->file_missing = fd < 0;
+    issuers->file_missing = fd < 0;
     if (fd < 0)
         return;
-    if (fstat(fd, &status) == 0 && !same_version(&status, &trust->file_version)) {
+    if (fstat(fd, &status) == 0 && !same_version(&status, &issuers->file_version)) {
         void *text = read_whole(fd, &status);
 
         if (text)
-            trust->file_version = status;
-        if (text && trust_read_pem(text, status.st_size, NULL, &lists) > 0) {
+            issuers->file_version = status;
+        if (text && issuers_read_pem(text, status.st_size, NULL, &lists) > 0) {
             log_info("CRL: loaded %u CRLs from file %s", lists.count, path);
-            lists_replace(&trust->from_file, &lists);
+            lists_replace(&issuers->from_file, &lists);
         } else {
             log_error("CRL: %s holds no valid list; keeping the one loaded earlier", path);
         }
@@ -125,45 +125,45 @@ static void refresh_file(struct trust *trust, const char *path)
 }
 
 // Handshakes that are under way keep the store that they began with.
-static int replace_store(struct trust *trust, STACK_OF(X509) * more)
+static int replace_store(struct issuers *issuers, STACK_OF(X509) * more)
 {
-    STACK_OF(X509) * groups[] = {trust->authorities, more};
+    STACK_OF(X509) * groups[] = {issuers->authorities, more};
     X509_STORE *store = X509_STORE_new();
     bool ok = store != NULL;
 
     for (size_t group = 0; group < ARRAY_SIZE(groups); group++)
         for (int i = 0; ok && i < sk_X509_num(groups[group]); i++)
             ok = X509_STORE_add_cert(store, sk_X509_value(groups[group], i));
-    X509_STORE_free(ok ? trust->store : store);
+    X509_STORE_free(ok ? issuers->store : store);
     if (ok)
-        trust->store = store;
+        issuers->store = store;
     return ok ? 0 : -ENOMEM;
 }
 
-static int load_capath(struct trust *trust, const void *text, size_t size)
+static int load_capath(struct issuers *issuers, const void *text, size_t size)
 {
     struct revocation_lists lists = {0};
     uint8_t version[SHA256_SIZE];
     int error = primitive_sha256(text, size, version);
 
-    if (error || memcmp(version, trust->capath_version, sizeof(version)) == 0)
+    if (error || memcmp(version, issuers->capath_version, sizeof(version)) == 0)
         return error;
 
     STACK_OF(X509) *certificates = sk_X509_new_null();
 
-    error = certificates ? trust_read_pem(text, size, certificates, &lists) : -ENOMEM;
+    error = certificates ? issuers_read_pem(text, size, certificates, &lists) : -ENOMEM;
     if (error >= 0)
-        error = replace_store(trust, certificates);
+        error = replace_store(issuers, certificates);
     if (!error) {
-        lists_replace(&trust->from_capath, &lists);
-        memcpy(trust->capath_version, version, sizeof(version));
+        lists_replace(&issuers->from_capath, &lists);
+        memcpy(issuers->capath_version, version, sizeof(version));
     }
     lists_clear(&lists);
     sk_X509_pop_free(certificates, X509_free);
     return error;
 }
 
-static int refresh_capath(struct trust *trust)
+static int refresh_capath(struct issuers *issuers)
 {
     int fd = file_request_open(FILE_CAPATH, NULL);
     struct stat status;
@@ -172,26 +172,26 @@ static int refresh_capath(struct trust *trust)
         return fd;
 
     void *text = fstat(fd, &status) == 0 ? read_whole(fd, &status) : NULL;
-    int error = text ? load_capath(trust, text, status.st_size) : -EIO;
+    int error = text ? load_capath(issuers, text, status.st_size) : -EIO;
 
     free(text);
     close(fd);
     return error;
 }
 
-void trust_refresh(struct trust *trust, const struct config_tls *config)
+void issuers_refresh(struct issuers *issuers, const struct config_tls *config)
 {
     uint64_t now = clock_ms();
 
     if (config->crl_path && !config->crl_is_directory &&
-        now - trust->file_checked >= FILE_INTERVAL_MS) {
-        trust->file_checked = now;
-        refresh_file(trust, config->crl_path);
+        now - issuers->file_checked >= FILE_INTERVAL_MS) {
+        issuers->file_checked = now;
+        refresh_file(issuers, config->crl_path);
     }
-    if (config->capath && now - trust->capath_checked >= CAPATH_INTERVAL_MS) {
-        int error = refresh_capath(trust);
+    if (config->capath && now - issuers->capath_checked >= CAPATH_INTERVAL_MS) {
+        int error = refresh_capath(issuers);
 
-        trust->capath_checked = now;
+        issuers->capath_checked = now;
         if (error)
             log_warning("capath %s: %s; keeping what was loaded earlier", config->capath,
                         error == -EINVAL ? "a file is damaged" : strerror(-error));
@@ -199,42 +199,44 @@ void trust_refresh(struct trust *trust, const struct config_tls *config)
     ERR_clear_error();
 }
 
-int trust_init(struct trust *trust, const struct config_tls *config)
+int issuers_init(struct issuers *issuers, const struct config_tls *config)
 {
     const struct config_blob *ca = &config->ca, *crl = &config->crl;
 
-    trust->authorities = sk_X509_new_null();
-    if (!trust->authorities)
+    issuers->authorities = sk_X509_new_null();
+    if (!issuers->authorities)
         return -ENOMEM;
-    if (ca->data && (trust_read_pem(ca->data, ca->size, trust->authorities, &trust->from_ca) < 0 ||
-                     sk_X509_num(trust->authorities) == 0))
+    if (ca->data &&
+        (issuers_read_pem(ca->data, ca->size, issuers->authorities, &issuers->from_ca) < 0 ||
+         sk_X509_num(issuers->authorities) == 0))
         return tls_refuse(ca->where, "it holds no valid PEM certificate");
-    if (crl->data && trust_read_pem(crl->data, crl->size, NULL, &trust->from_file) <= 0)
+    if (crl->data && issuers_read_pem(crl->data, crl->size, NULL, &issuers->from_file) <= 0)
         return tls_refuse(crl->where, "it holds no valid PEM revocation list");
     return 0;
 }
 
-int trust_build(struct trust *trust, const struct config_tls *config)
+int issuers_build(struct issuers *issuers, const struct config_tls *config)
 {
     // A failure to read `capath` is reported by the first handshake, which tries again.
-    return config->capath && refresh_capath(trust) == 0 ? 0 : replace_store(trust, NULL);
+    return config->capath && refresh_capath(issuers) == 0 ? 0 : replace_store(issuers, NULL);
 }
 
-void trust_clear(struct trust *trust)
+void issuers_clear(struct issuers *issuers)
 {
-    sk_X509_pop_free(trust->authorities, X509_free);
-    X509_STORE_free(trust->store);
-    lists_clear(&trust->from_ca);
-    lists_clear(&trust->from_file);
-    lists_clear(&trust->from_capath);
+    sk_X509_pop_free(issuers->authorities, X509_free);
+    X509_STORE_free(issuers->store);
+    lists_clear(&issuers->from_ca);
+    lists_clear(&issuers->from_file);
+    lists_clear(&issuers->from_capath);
 }
 
 // Lists that come with `ca` count only when revocation is switched on, as in OpenVPN.
-static struct revocation_list *list_at(struct trust *trust, const struct config_tls *config,
+static struct revocation_list *list_at(struct issuers *issuers, const struct config_tls *config,
                                        unsigned index)
 {
-    struct revocation_lists *groups[] = {&trust->from_file, &trust->from_capath, &trust->from_ca};
-    size_t count = trust->from_file.count || config->capath ? ARRAY_SIZE(groups) : 0;
+    struct revocation_lists *groups[] = {&issuers->from_file, &issuers->from_capath,
+                                         &issuers->from_ca};
+    size_t count = issuers->from_file.count || config->capath ? ARRAY_SIZE(groups) : 0;
 
     for (size_t i = 0; i < count; i++) {
         if (index < groups[i]->count)
@@ -286,8 +288,8 @@ static const char *list_fault(struct revocation_list *list, X509 *issuer)
     return NULL;
 }
 
-const char *trust_check(struct trust *trust, const struct config_tls *config, X509 *certificate,
-                        X509 *issuer)
+const char *issuers_check(struct issuers *issuers, const struct config_tls *config,
+                          X509 *certificate, X509 *issuer)
 {
     const ASN1_INTEGER *serial = X509_get0_serialNumber(certificate);
     struct revocation_list *list;
@@ -299,11 +301,11 @@ const char *trust_check(struct trust *trust, const struct config_tls *config, X5
 
         if (error != -ENOENT)
             return error ? "cannot search the CRL directory" : "certificate revoked";
-    } else if (config->crl_path && trust->from_file.count == 0) {
+    } else if (config->crl_path && issuers->from_file.count == 0) {
         return "CRL not loaded";
     }
     // An issuer with no list revokes nothing. One with lists needs a good one among them.
-    for (unsigned i = 0; (list = list_at(trust, config, i)); i++) {
+    for (unsigned i = 0; (list = list_at(issuers, config, i)); i++) {
         X509_REVOKED *entry;
 
         if (X509_NAME_cmp(X509_CRL_get_issuer(list->crl), X509_get_issuer_name(certificate)) != 0)
@@ -320,8 +322,8 @@ const char *trust_check(struct trust *trust, const struct config_tls *config, X5
     return covered ? NULL : fault;
 }
 
-bool trust_revokes(struct trust *trust, const struct config_tls *config,
-                   const struct identity_serial *serial)
+bool issuers_revokes(struct issuers *issuers, const struct config_tls *config,
+                     const struct identity_serial *serial)
 {
     ASN1_INTEGER *number = ASN1_INTEGER_new();
     struct revocation_list *list;
@@ -331,7 +333,7 @@ bool trust_revokes(struct trust *trust, const struct config_tls *config,
     if (number && serial->size > 0 && serial->size <= sizeof(serial->number) &&
         ASN1_STRING_set(number, serial->number, serial->size)) {
         revoked = config->crl_is_directory && directory_find(number) == 0;
-        for (unsigned i = 0; !revoked && (list = list_at(trust, config, i)); i++)
+        for (unsigned i = 0; !revoked && (list = list_at(issuers, config, i)); i++)
             revoked = list->issuer == serial->issuer &&
                       X509_CRL_get0_by_serial(list->crl, &entry, number) == 1;
     }

@@ -21,7 +21,7 @@ struct revocation_lists {
     unsigned count;
 };
 
-struct trust {
+struct issuers {
     STACK_OF(X509) * authorities; // from `ca` or `pkcs12`
     X509_STORE *store;            // those, and the ones in `capath`
     struct revocation_lists from_ca, from_file, from_capath;
@@ -32,20 +32,20 @@ struct trust {
 };
 
 // Appends what PEM text holds. Either list may be NULL. Returns how many it took, or -EINVAL.
-int trust_read_pem(const void *text, size_t size, STACK_OF(X509) * certificates,
-                   struct revocation_lists *lists);
+int issuers_read_pem(const void *text, size_t size, STACK_OF(X509) * certificates,
+                     struct revocation_lists *lists);
 
 // Takes `ca` and `crl-verify` from the configuration. Returns 0, or -EINVAL after logging.
-int trust_init(struct trust *trust, const struct config_tls *config);
+int issuers_init(struct issuers *issuers, const struct config_tls *config);
 // Makes `store` from `authorities` and `capath`. Returns 0 or -ENOMEM.
-int trust_build(struct trust *trust, const struct config_tls *config);
-void trust_clear(struct trust *trust);
+int issuers_build(struct issuers *issuers, const struct config_tls *config);
+void issuers_clear(struct issuers *issuers);
 
 // Reads whatever has changed. A file that cannot be read or parsed leaves things as they were.
-void trust_refresh(struct trust *trust, const struct config_tls *config);
+void issuers_refresh(struct issuers *issuers, const struct config_tls *config);
 
 // Returns NULL, or why the lists refuse a certificate.
-const char *trust_check(struct trust *trust, const struct config_tls *config, X509 *certificate,
-                        X509 *issuer);
-bool trust_revokes(struct trust *trust, const struct config_tls *config,
-                   const struct identity_serial *serial);
+const char *issuers_check(struct issuers *issuers, const struct config_tls *config,
+                          X509 *certificate, X509 *issuer);
+bool issuers_revokes(struct issuers *issuers, const struct config_tls *config,
+                     const struct identity_serial *serial);
