@@ -13,6 +13,7 @@ enum {
     MSG_PEER_SET,         // msg_peer; changes all but `format` and `stream`
     MSG_PEER_DELETE,      // peer_ref; its keys and routes go with it
     MSG_ROUTE_ADD,        // msg_route; takes the prefix from any earlier owner
+    MSG_ROUTE_DELETE,     // msg_route; ignored unless that peer owns the prefix
     MSG_KEY_NEW,          // msg_key; answered by MSG_KEY_READY
     MSG_KEY_SWAP,         // key_ref; send with this key from now on
     MSG_KEY_DELETE,       // key_ref

@@ -316,12 +316,33 @@ static void on_route_add(void *context, struct ipc_message *message)
         record_publish(record);
 }
 
+static void on_route_delete(void *context, struct ipc_message *message)
+{
+    const struct msg_route *route = message->body;
+    struct peer_record *record = record_find(route->peer);
+    struct ip_prefix prefix;
+    unsigned kept = 0;
+
+    if (!record || !prefix_is_valid(&route->prefix))
+        return;
+    prefix = prefix_network(&route->prefix);
+    for (unsigned i = 0; i < record->route_count; i++)
+        if (memcmp(&record->routes[i], &prefix, sizeof(prefix)) != 0)
+            record->routes[kept++] = record->routes[i];
+    record->route_count = kept;
+    if (routes_owner(dataplane.routes, &prefix) == peer_handle(route->peer))
+        routes_delete(dataplane.routes, &prefix);
+    if (note_own_address(&record->draft, &prefix, false))
+        record_publish(record);
+}
+
 const struct ipc_route peer_routes[] = {
     {MSG_PEER_NEW, sizeof(struct msg_peer), on_peer_new},
     {MSG_PEER_SET, sizeof(struct msg_peer), on_peer_set},
     {MSG_PEER_DELETE, sizeof(struct peer_ref), on_peer_delete},
     {MSG_PEER_PATH, sizeof(struct msg_peer_path), on_peer_path},
     {MSG_ROUTE_ADD, sizeof(struct msg_route), on_route_add},
+    {MSG_ROUTE_DELETE, sizeof(struct msg_route), on_route_delete},
     {0},
 };
 
