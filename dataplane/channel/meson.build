@@ -1,5 +1,5 @@
 dp_channel_lib = static_library('dp_channel', 'compress.c', 'epoch.c', 'fragment.c', 'key.c',
-                                'mss.c', 'open.c', 'replay.c', 'seal.c',
+                                'mss.c', 'open.c', 'replay.c', 'seal.c', 'speed.c',
                                 dependencies: [dp_crypto, lz4, lzo])
 dp_channel = declare_dependency(link_with: dp_channel_lib, dependencies: [dp_crypto, lz4, lzo])
 
