@@ -215,7 +215,7 @@ static void check_scripts(struct parser *parser)
 
     for (int i = 0; i < SCRIPT_COUNT; i++) {
         const char *path = hooks->scripts[i].argv != NULL ? hooks->scripts[i].argv[0] : NULL;
-        bool before_chroot = i == SCRIPT_UP || i == SCRIPT_ROUTE_UP;
+        bool before_chroot = i == SCRIPT_UP || i == SCRIPT_ROUTE_UP || i == SCRIPT_IPCHANGE;
 
         if (path == NULL)
             continue;
