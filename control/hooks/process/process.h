@@ -1,0 +1,111 @@
+// The hooks process. It keeps its privileges and never waits: each script and each plugin runs in a
+// process of its own, with the rights that OpenVPN would give it.
+#pragma once
+
+#include <event2/event.h>
+#include <sys/queue.h>
+#include <sys/types.h>
+
+#include "common/ipc.h"
+#include "config/config.h"
+#include "control/hooks/process/scratch.h"
+#include "control/hooks/request.h"
+
+// A call of this kind tells the plugins that a client is gone.
+#define HOOK_FORGET HOOK_COUNT
+
+struct plugin;
+
+enum call_state {
+    CALL_WAITING, // for earlier calls, or for room
+    CALL_PLUGIN,  // in a plugin's queue, or in its process
+    CALL_SCRIPT,
+    CALL_DEFERRED, // a file will hold the result
+    CALL_ACCEPTED, // a CLIENT_CONNECT, kept in case control has cancelled it meanwhile
+};
+
+enum call_file {
+    FILE_RESULT, // auth_control_file or client_connect_deferred_file
+    FILE_PENDING,
+    FILE_REASON,
+    FILE_DATA, // the password, the certificate, the client's settings and so on
+    FILE_COUNT,
+};
+
+// A call goes through steps: each plugin that wants it, and then the script.
+struct call {
+    TAILQ_ENTRY(call) entry, queue_entry;
+    struct process *process;
+    uint64_t id, client;
+    enum hook hook;
+    enum call_state state;
+    bool abandoned; // nobody waits for the result
+
+    char *arguments[HOOK_MAX_ARGUMENTS + 1];
+    struct variables variables;
+    char *data;
+    size_t data_size;
+
+    unsigned step;
+    unsigned steps_passed;
+    bool failed;           // for hooks whose later steps run regardless
+    bool announced;        // MSG_HOOK_PENDING has been sent for this step
+    struct plugin *plugin; // of this step; NULL for the script
+    int plugin_type;
+    pid_t pid;
+    struct scratch files[FILE_COUNT];
+    struct evbuffer *text;
+    struct event *deadline, *poll;
+};
+
+TAILQ_HEAD(call_list, call);
+
+struct process {
+    struct event_base *base;
+    struct ipc *ipc;
+    struct config *config;
+    struct sandbox sandbox;
+    struct variables common, device;
+    struct call_list calls, accepted;
+    unsigned call_count, script_count;
+    struct event *pump;
+    struct plugin *plugins;
+    unsigned plugin_count;
+    bool ready;
+    int status;
+};
+
+// calls.c: the life of a call.
+void calls_take_run(void *process, struct ipc_message *message);
+void calls_take_cancel(void *process, struct ipc_message *message);
+void calls_take_forget(void *process, struct ipc_message *message);
+void calls_start_waiting(evutil_socket_t fd, short what, void *process);
+void calls_free(struct process *process);
+void call_finish(struct call *call, bool accepted);
+void call_set_deadline(struct call *call, unsigned seconds);
+
+// steps.c: what each step is given, and what its outcome means.
+void step_start_next(struct call *call);
+void step_stop(struct call *call);
+void step_plugin_done(struct call *call, int status, const char *settings);
+void step_script_done(struct call *call, int wait_status);
+void step_poll(evutil_socket_t fd, short what, void *call);
+// Whether the step would run before OpenVPN gives up its privileges.
+bool step_is_privileged(const struct call *call);
+
+// spawn.c. The child is the leader of a process group. Both return its id or a negative errno.
+pid_t spawn_script(const struct sandbox *sandbox, const char *const *argv,
+                   const struct variables *variables);
+pid_t spawn_plugin_host(int channel);
+
+// plugins.c: one process for each plugin, and the queue in front of it.
+int plugins_start(struct process *process);
+void plugins_stop(struct process *process);
+bool plugins_reap(struct process *process, pid_t pid);
+void plugins_forget(struct process *process, uint64_t client);
+struct plugin *plugins_get(const struct process *process, unsigned index);
+bool plugin_wants(const struct plugin *plugin, int type);
+void plugin_enqueue(struct call *call);
+void plugin_withdraw(struct call *call);
+// The plugin's number for a hook, or -1.
+int plugin_type_of(enum hook hook);

@@ -1,0 +1,98 @@
+#include "control/hooks/process/scratch.h"
+
+#include <errno.h>
+#include <event2/buffer.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/fsuid.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/log.h"
+
+static void act_as_user(const struct sandbox *sandbox)
+{
+    if (sandbox->change_user) {
+        setfsgid(sandbox->gid);
+        setfsuid(sandbox->uid);
+    }
+}
+
+static void act_as_self(const struct sandbox *sandbox)
+{
+    if (sandbox->change_user) {
+        setfsuid(geteuid());
+        setfsgid(getegid());
+    }
+}
+
+int scratch_create(struct scratch *file, const struct sandbox *sandbox, const char *directory,
+                   const void *data, size_t size)
+{
+    const char *root = sandbox->chroot, *slash = root[0] != '\0' && directory[0] != '/' ? "/" : "";
+    int fd, error = 0;
+    char *path;
+
+    if (asprintf(&path, "%s%s%s/penstock_XXXXXX.tmp", root, slash, directory) < 0)
+        return -ENOMEM;
+    act_as_user(sandbox);
+    fd = mkostemps(path, 4, O_CLOEXEC);
+    if (fd < 0)
+        error = errno;
+    else if (size > 0 && write(fd, data, size) != (ssize_t)size)
+        error = ENOSPC;
+    act_as_self(sandbox);
+    if (fd >= 0) {
+        close(fd);
+        *file = (struct scratch){path, path + strlen(root)};
+    } else {
+        free(path);
+    }
+    if (error != 0)
+        log_error("cannot write a file in %s%s%s (tmp-dir): %s", root, slash, directory,
+                  strerror(error));
+    return -error;
+}
+
+int scratch_read(const struct scratch *file, const struct sandbox *sandbox, struct evbuffer *out,
+                 size_t limit)
+{
+    struct stat status;
+    int fd, error = 0;
+
+    if (file->path == NULL)
+        return -ENOENT;
+    act_as_user(sandbox);
+    fd = open(file->path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    act_as_self(sandbox);
+    if (fd < 0)
+        return -ENOENT;
+    // In a shared directory, a stranger can take the name of a file that a script has removed.
+    if (fstat(fd, &status) < 0 || !S_ISREG(status.st_mode) ||
+        (status.st_uid != geteuid() && !(sandbox->change_user && status.st_uid == sandbox->uid)))
+        error = -EPERM;
+    else if ((size_t)status.st_size > limit)
+        error = -EFBIG;
+    for (int left = error == 0 ? (int)status.st_size : 0, got; left > 0; left -= got) {
+        got = evbuffer_read(out, fd, left);
+        if (got <= 0) {
+            error = -EIO;
+            break;
+        }
+    }
+    close(fd);
+    return error;
+}
+
+void scratch_remove(struct scratch *file, const struct sandbox *sandbox)
+{
+    if (file->path == NULL)
+        return;
+    act_as_user(sandbox);
+    unlink(file->path);
+    act_as_self(sandbox);
+    free(file->path);
+    *file = (struct scratch){0};
+}
