@@ -17,6 +17,10 @@ enum file_kind {
     FILE_STATUS,        // opened for writing, and not truncated
     FILE_CREDENTIALS,   // auth-user-pass FILE, as it is now
     FILE_PORT_SHARE,    // port-share's journal; only replaced, and removed by an empty text
+    FILE_REPLAY,        // replay-persist; may be replaced
+    // The name is the path of a `config` line, as written. It must lie in client-config-dir, or
+    // stand in the latest FILE_CLIENT_CONFIG or in a file included since.
+    FILE_CLIENT_INCLUDE,
     FILE_KIND_COUNT,
 };
 

@@ -2,13 +2,14 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <grp.h>
 #include <linux/capability.h>
-#include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -88,13 +89,27 @@ static int fail(const char *step, int error)
     return -error;
 }
 
+static int set_context(const char *context)
+{
+    int fd = open("/proc/self/attr/current", O_WRONLY | O_CLOEXEC);
+    int error = fd < 0 || write(fd, context, strlen(context) + 1) < 0 ? -errno : 0;
+
+    if (fd >= 0)
+        close(fd);
+    return error;
+}
+
 static int drop_privileges(const struct sandbox *sandbox, enum sandbox_role role, DIR *tasks)
 {
     int error;
 
+    if (sandbox->context[0] && (error = set_context(sandbox->context)))
+        return fail("setcon", -error);
     if (sandbox->chroot[0] && (chroot(sandbox->chroot) < 0 || chdir("/") < 0))
         return fail("chroot", errno);
-    kept_capabilities = role == SANDBOX_DATAPLANE ? 1U << CAP_IPC_LOCK : 0;
+    if (sandbox->lock_memory && mlockall(MCL_CURRENT | MCL_FUTURE | MCL_ONFAULT) < 0)
+        log_warning("WARNING: mlock failed: %s", strerror(errno));
+    kept_capabilities = role == SANDBOX_DATAPLANE || sandbox->lock_memory ? 1U << CAP_IPC_LOCK : 0;
     if (sandbox->change_user) {
         if (kept_capabilities && (error = on_every_thread(tasks, keep_capabilities)))
             return fail("keeping capabilities", -error);

@@ -12,13 +12,16 @@ struct sandbox {
     uint32_t group_count;
     uint32_t groups[SANDBOX_MAX_GROUPS];
     int32_t parent_pid;
-    char chroot[1024]; // empty for none
+    uint32_t lock_memory; // mlock
+    char context[256];    // setcon; empty for none
+    char chroot[1024];    // empty for none
 };
 
 enum sandbox_role {
     SANDBOX_CONTROL,
     SANDBOX_DATAPLANE, // keeps CAP_IPC_LOCK, to register packet memory with ports opened later
     SANDBOX_HOOKS,
+    SANDBOX_LOOKUP, // the supervisor's own process for a name look-up
 };
 
 // Enters the chroot, drops to the user, and then asks to die with the parent. It covers threads

@@ -1,0 +1,5 @@
+ctl_sources = files('ctl.c', 'main.c', 'orders.c', 'status.c')
+ctl_dependencies = [common, jansson]
+
+programs += {'name': 'penstockctl', 'sources': ctl_sources, 'dependencies': ctl_dependencies,
+             'install_dir': get_option('sbindir')}

@@ -1,0 +1,77 @@
+// penstockctl: the operator's tool.
+#include <limits.h>
+#include <string.h>
+
+#include "common/util.h"
+#include "control/ctl/ctl.h"
+
+static const struct command {
+    const char *name;
+    int (*run)(int argc, char **argv);
+    const char *arguments;
+    const char *purpose;
+} commands[] = {
+    {"status", ctl_status, "[--json]", "show traffic, drops, ports and clients"},
+    {"kick", ctl_kick, "[--halt] NAME | ADDRESS[:PORT] | --id ID", "disconnect clients"},
+    {"reload", ctl_reload, "", "apply new certificates, lists and pushes"},
+};
+
+static int usage(FILE *to)
+{
+    fprintf(to, "Usage: penstockctl [--pid PID] COMMAND\n\n");
+    for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
+        fprintf(to, "  %s %s\n      %s\n", commands[i].name, commands[i].arguments,
+                commands[i].purpose);
+    return to == stdout ? 0 : CTL_USAGE;
+}
+
+// Takes `--pid PID` out of the arguments, wherever it stands. Returns how many are left, or -1.
+static int take_pid(int argc, char **argv)
+{
+    int kept = 1;
+
+    for (int i = 1; i < argc; i++) {
+        const char *value = strncmp(argv[i], "--pid=", 6) == 0 ? argv[i] + 6 : NULL;
+        char *end;
+        long pid;
+
+        if (strcmp(argv[i], "--pid") == 0)
+            value = ++i < argc ? argv[i] : "";
+        if (!value) {
+            argv[kept++] = argv[i];
+            continue;
+        }
+        pid = strtol(value, &end, 10);
+        if (pid <= 0 || pid > INT_MAX || *end)
+            return -1;
+        ctl_choose((int)pid);
+    }
+    argv[kept] = NULL;
+    return kept;
+}
+
+int main(int argc, char **argv)
+{
+    argc = take_pid(argc, argv);
+    if (argc < 0)
+        ctl_fail("--pid needs a process id");
+    if (argc < 2)
+        return usage(stderr);
+    if (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "help") == 0)
+        return usage(stdout);
+    if (strcmp(argv[1], "--version") == 0)
+        return puts("penstockctl " PENSTOCK_VERSION) < 0;
+    for (size_t i = 0; i < ARRAY_SIZE(commands); i++) {
+        const struct command *command = &commands[i];
+        int status;
+
+        if (strcmp(argv[1], command->name) != 0)
+            continue;
+        status = command->run(argc - 1, argv + 1);
+        if (status == CTL_USAGE)
+            fprintf(stderr, "Usage: penstockctl %s %s\n", command->name, command->arguments);
+        return fflush(stdout) && !status ? ctl_fail("cannot write the output") : status;
+    }
+    ctl_fail("there is no command %s", argv[1]);
+    return usage(stderr);
+}

@@ -1,0 +1,8 @@
+// How penstockctl talks to a daemon: on the stream socket CTL_FOLDER/PID.sock, it sends one JSON
+// object with a "command", in one write and with any descriptors. The daemon answers with one
+// object, which has "error" if the command failed, and closes the connection.
+#pragma once
+
+#define CTL_FOLDER "/run/penstock"
+#define CTL_REQUEST_MAX 8192
+#define CTL_MAX_FDS 2

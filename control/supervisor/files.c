@@ -1,0 +1,346 @@
+#include "control/supervisor/files.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <event2/buffer.h>
+#include <event2/event.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/sendfile.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "config/config.h"
+
+#define DIGITS "0123456789"
+#define HEX_DIGITS DIGITS "abcdefABCDEF"
+#define REQUEST_BATCH 256
+#define INCLUDES_SCAN_SIZE 65536
+
+static bool consists_of(const char *name, const char *allowed)
+{
+    return name[0] && !name[strspn(name, allowed)];
+}
+
+static bool is_hashed_name(const char *name)
+{
+    return strspn(name, HEX_DIGITS) == 8 && name[8] == '.' &&
+           consists_of(name + 9 + (name[9] == 'r'), DIGITS);
+}
+
+static bool is_plain_name(const char *name)
+{
+    return name[0] && !strchr(name, '/') && strcmp(name, ".") != 0 && strcmp(name, "..") != 0;
+}
+
+static const char *configured_path(const struct config *config, uint32_t kind)
+{
+    const struct config_blob *credentials = &config->login.credentials;
+
+    switch (kind) {
+    case FILE_CRL:
+        return config->tls.crl_is_directory ? NULL : config->tls.crl_path;
+    case FILE_CRL_SERIAL:
+        return config->tls.crl_is_directory ? config->tls.crl_path : NULL;
+    case FILE_CAPATH:
+        return config->tls.capath;
+    case FILE_CLIENT_CONFIG:
+        return config->server.client_config_dir;
+    case FILE_POOL:
+        return config->server.pool_persist;
+    case FILE_STATUS:
+        return config->process.status;
+    case FILE_CREDENTIALS:
+        return credentials->data && strcmp(credentials->path, "[[INLINE]]") != 0 ? credentials->path
+                                                                                 : NULL;
+    case FILE_REPLAY:
+        return config->data.replay_persist;
+    case FILE_PORT_SHARE:
+        return config->server.port_share_dir;
+    default:
+        return NULL;
+    }
+}
+
+static bool is_allowed(const struct config *config, const struct file_request *request)
+{
+    const char *name = request->name;
+
+    if (request->kind == FILE_POOL)
+        return !name[0] && (!request->replace || config->server.pool_persist_seconds);
+    if (request->kind == FILE_REPLAY)
+        return !name[0];
+    if (request->kind == FILE_PORT_SHARE)
+        return request->replace && is_plain_name(name) && consists_of(name, HEX_DIGITS ".:[]_INT");
+    if (request->replace)
+        return false;
+    if (request->kind == FILE_CRL_SERIAL)
+        return consists_of(name, DIGITS "-");
+    if (request->kind == FILE_CAPATH)
+        return !name[0] || is_hashed_name(name);
+    return request->kind == FILE_CLIENT_CONFIG ? is_plain_name(name) : !name[0];
+}
+
+int files_path(char path[PATH_MAX], const struct config *config, const struct file_request *request)
+{
+    const char *base = configured_path(config, request->kind);
+    const char *name = request->name;
+
+    if (!base)
+        return -ENOENT;
+    if (!is_allowed(config, request))
+        return -EINVAL;
+    return snprintf(path, PATH_MAX, "%s%s%s", base, name[0] ? "/" : "", name) < PATH_MAX ? 0
+                                                                                         : -EINVAL;
+}
+
+// A directory's descriptor would lead out of the sandbox, and a FIFO would block.
+static int open_regular(int folder, const char *path)
+{
+    int fd = openat(folder, path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    struct stat status;
+
+    if (fd < 0)
+        return -errno;
+    if (fstat(fd, &status) == 0 && S_ISREG(status.st_mode))
+        return fd;
+    close(fd);
+    return -EISDIR;
+}
+
+static int copy_all(int to, int from)
+{
+    off_t offset = 0;
+    ssize_t size;
+
+    do
+        size = sendfile(to, from, &offset, 1 << 20);
+    while (size > 0 && offset <= FILE_SIZE_MAX);
+    if (size < 0)
+        return -errno;
+    return size ? -EFBIG : 0;
+}
+
+static int append_file(int to, int folder, const char *name)
+{
+    int fd = open_regular(folder, name);
+    int error;
+
+    if (fd < 0)
+        return fd == -ENOENT ? 0 : fd; // a link whose target has gone
+    error = copy_all(to, fd);
+    close(fd);
+    return !error && write(to, "\n", 1) < 0 ? -errno : error;
+}
+
+static int join_capath(const char *path)
+{
+    DIR *folder = opendir(path);
+    int joined = folder ? memfd_create("penstock-capath", MFD_CLOEXEC) : -1;
+    int error = joined < 0 ? -errno : 0;
+
+    for (const struct dirent *entry; !error && (entry = readdir(folder));)
+        if (is_hashed_name(entry->d_name))
+            error = append_file(joined, dirfd(folder), entry->d_name);
+    if (folder)
+        closedir(folder);
+    if (error && joined >= 0)
+        close(joined);
+    if (!error)
+        lseek(joined, 0, SEEK_SET);
+    return error ? error : joined;
+}
+
+static int open_file(const char *path, const struct file_request *request)
+{
+    int fd;
+
+    if (request->kind == FILE_CAPATH && !request->name[0])
+        return join_capath(path);
+    if (request->kind != FILE_STATUS)
+        return open_regular(AT_FDCWD, path);
+    fd = open(path, O_WRONLY | O_CREAT | O_NONBLOCK | O_NOCTTY | O_CLOEXEC, 0600);
+    return fd < 0 ? -errno : fd;
+}
+
+static int write_and_rename(const char *path, int text, bool durable)
+{
+    char temporary[PATH_MAX + 8];
+    struct stat old;
+    int fd, error;
+
+    snprintf(temporary, sizeof(temporary), "%s.XXXXXX", path);
+    fd = mkostemp(temporary, O_CLOEXEC);
+    if (fd < 0)
+        return -errno;
+    if (lstat(path, &old) == 0 && S_ISREG(old.st_mode)) {
+        fchmod(fd, old.st_mode & 0666);
+        (void)!fchown(fd, old.st_uid, old.st_gid);
+    }
+    error = copy_all(fd, text);
+    if (!error && ((durable && fsync(fd) < 0) || rename(temporary, path) < 0))
+        error = -errno;
+    if (error)
+        unlink(temporary);
+    close(fd);
+    return error;
+}
+
+static int replace_state(const char *path, int text)
+{
+    char target[PATH_MAX];
+    int error = write_and_rename(realpath(path, target) ? target : path, text, true);
+    int fd;
+
+    // A file mounted into a container, or in a read-only folder, can only be rewritten.
+    if (error != -EBUSY && error != -EROFS && error != -EACCES)
+        return error;
+    fd = open(path, O_WRONLY | O_TRUNC | O_NONBLOCK | O_CLOEXEC);
+    if (fd < 0)
+        return error;
+    error = copy_all(fd, text);
+    close(fd);
+    return error;
+}
+
+static void replace_file(const char *path, uint32_t kind, int text)
+{
+    struct stat status;
+    int error = 0;
+
+    // Only a memfd has seals to ask about, and only a memfd is sure not to block.
+    if (text < 0 || fcntl(text, F_GET_SEALS) < 0 || fstat(text, &status) < 0)
+        error = -EMFILE;
+    else if (kind != FILE_PORT_SHARE)
+        error = replace_state(path, text);
+    else if (status.st_size)
+        error = write_and_rename(path, text, false);
+    else
+        unlink(path);
+    if (error)
+        log_warning("WARNING: cannot write %s: %s", path, strerror(-error));
+}
+
+// The words of the lines that start with `config`. This errs on the side of finding none.
+static void note_includes(struct evbuffer *includes, int fd)
+{
+    char text[INCLUDES_SCAN_SIZE], *rest = text, *line;
+    ssize_t size = pread(fd, text, sizeof(text) - 1, 0);
+
+    text[size > 0 ? size : 0] = '\0';
+    while ((line = strsep(&rest, "\r\n")) && evbuffer_get_length(includes) < sizeof(text)) {
+        const char *ends = " \t";
+
+        line += strspn(line, " \t-");
+        if (strncasecmp(line, "config", 6) != 0 || !strspn(line + 6, ends))
+            continue;
+        line += 6 + strspn(line + 6, ends);
+        if (*line == '"' || *line == '\'')
+            ends = *line++ == '"' ? "\"" : "'";
+        evbuffer_add_printf(includes, "%.*s%c", (int)strcspn(line, ends), line, '\0');
+    }
+}
+
+static bool was_named(struct evbuffer *includes, const char *name)
+{
+    size_t size = evbuffer_get_length(includes);
+    const char *names = (const char *)evbuffer_pullup(includes, -1);
+
+    for (size_t at = 0; names && at < size; at += strlen(names + at) + 1)
+        if (strcmp(names + at, name) == 0)
+            return true;
+    return false;
+}
+
+static int include_path(char path[PATH_MAX], const struct files *files,
+                        const struct file_request *request)
+{
+    const struct config *config = *files->config;
+    const char *root = config->process.chroot, *folder = config->server.client_config_dir;
+    char written[PATH_MAX], inside[PATH_MAX];
+
+    if (!folder || request->replace)
+        return -EINVAL;
+    snprintf(written, sizeof(written), "%s%s%s", root ? root : "", root ? "/" : "", request->name);
+    if (!realpath(written, path))
+        return was_named(files->includes, request->name) ? -errno : -EINVAL;
+    if (realpath(folder, inside) && strncmp(path, inside, strlen(inside)) == 0 &&
+        path[strlen(inside)] == '/')
+        return 0;
+    return was_named(files->includes, request->name) ? 0 : -EINVAL;
+}
+
+static int serve_one(struct files *files, int channel)
+{
+    struct file_request request;
+    char path[PATH_MAX];
+    int fd, result = file_request_receive(channel, &request, &fd);
+
+    if (result)
+        return result;
+    result = request.kind == FILE_CLIENT_INCLUDE ? include_path(path, files, &request)
+                                                 : files_path(path, *files->config, &request);
+    if (request.replace && !result)
+        replace_file(path, request.kind, fd);
+    if (fd >= 0)
+        close(fd);
+    if (request.replace)
+        return 0;
+    fd = result ? result : open_file(path, &request);
+    if (request.kind == FILE_CLIENT_CONFIG)
+        evbuffer_drain(files->includes, evbuffer_get_length(files->includes));
+    if (fd >= 0 && (request.kind == FILE_CLIENT_CONFIG || request.kind == FILE_CLIENT_INCLUDE))
+        note_includes(files->includes, fd);
+    request.error = fd < 0 ? -fd : 0;
+    file_request_send(channel, &request, fd);
+    if (fd >= 0)
+        close(fd);
+    return 0;
+}
+
+static void on_readable(evutil_socket_t channel, short events, void *argument)
+{
+    struct files *files = argument;
+    int error = 0;
+
+    for (int i = 0; i < REQUEST_BATCH && !error; i++)
+        error = serve_one(files, channel);
+    if (error == -EPIPE)
+        event_del(files->readable);
+}
+
+int files_open(struct files *files, struct event_base *base)
+{
+    int pair[2];
+
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
+        return -errno;
+    files->includes = evbuffer_new();
+    if (files->includes)
+        files->readable = event_new(base, pair[0], EV_READ | EV_PERSIST, on_readable, files);
+    if (!files->readable) {
+        if (files->includes)
+            evbuffer_free(files->includes);
+        close(pair[0]);
+        close(pair[1]);
+        return -ENOMEM;
+    }
+    event_add(files->readable, NULL);
+    return pair[1];
+}
+
+void files_close(struct files *files)
+{
+    int channel = files->readable ? event_get_fd(files->readable) : -1;
+
+    if (channel < 0)
+        return;
+    on_readable(channel, EV_READ, files);
+    event_free(files->readable);
+    evbuffer_free(files->includes);
+    files->readable = NULL;
+    close(channel);
+}

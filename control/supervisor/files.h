@@ -1,0 +1,25 @@
+// The supervisor's end of file_request.h: opens and replaces configured files for control.
+#pragma once
+
+#include <limits.h>
+
+#include "common/file_request.h"
+
+struct config;
+struct event_base;
+
+struct files {
+    struct config *const *config; // follows a reload
+    struct event *readable;
+    struct evbuffer *includes; // the `config` lines' paths in the latest per-client file, NUL-ended
+};
+
+// Returns control's end of a new channel, or a negative errno.
+int files_open(struct files *files, struct event_base *base);
+// Serves what is still waiting, such as the last write of the pool, and closes the channel.
+void files_close(struct files *files);
+
+// The path that a request stands for. Returns 0, -ENOENT if no such file is configured, or -EINVAL
+// if the name or the use is not allowed.
+int files_path(char path[PATH_MAX], const struct config *config,
+               const struct file_request *request);

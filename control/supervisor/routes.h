@@ -1,0 +1,43 @@
+// The kernel routes that a plan asks for, with those of redirect-gateway.
+#pragma once
+
+#include "control/supervisor/plan.h"
+
+struct netlink;
+
+struct route {
+    struct ip_prefix prefix;
+    struct ip_addr gateway; // unset for a route on the link
+    uint32_t ifindex;       // 0 leaves the choice to the kernel
+    int32_t metric;         // or -1
+    bool listed;            // a `route` line asked for it, so scripts are told
+    bool outside;           // it does not go through the tunnel, so it would outlast the device
+    bool installed;
+};
+
+// Plain bytes but for `items`.
+struct routes {
+    struct route *items;
+    unsigned count;
+    unsigned errors;
+    struct ip_addr vpn_gateway, net_gateway;
+    struct route pin; // keeps the peer's own address out of the tunnel
+};
+
+struct routes_setting {
+    struct netlink *netlink;
+    const struct plan *plan;
+    uint32_t ifindex; // of the tunnel
+    bool tap;
+    struct ip_addr remote; // may be unset
+};
+
+// Replaces the list, which must not be installed, and changes nothing in the kernel. A route that
+// cannot be worked out is counted in `errors`, and logged if `complain`. Returns 0 or -ENOMEM.
+int routes_work_out(struct routes *routes, const struct routes_setting *setting, bool complain);
+void routes_install(struct routes *routes, const struct routes_setting *setting);
+// Moves the pin to another remote address, or to a new way there.
+void routes_pin(struct routes *routes, const struct routes_setting *setting);
+// Removes what was installed, and keeps the list.
+void routes_remove(struct routes *routes, struct netlink *netlink);
+void routes_free(struct routes *routes);

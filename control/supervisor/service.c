@@ -1,0 +1,90 @@
+#include "control/supervisor/service.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stddef.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "common/log.h"
+
+static struct sockaddr_un manager = {.sun_family = AF_UNIX};
+static int waiting_parent = -1;
+
+void service_init(void)
+{
+    const char *path = getenv("NOTIFY_SOCKET");
+
+    if (path && strlen(path) < sizeof(manager.sun_path))
+        memcpy(manager.sun_path, path, strlen(path));
+    unsetenv("NOTIFY_SOCKET");
+}
+
+void service_export(void)
+{
+    if (manager.sun_path[0])
+        setenv("NOTIFY_SOCKET", manager.sun_path, 1);
+}
+
+void service_notify(const char *state)
+{
+    struct sockaddr_un address = manager;
+    size_t size = offsetof(struct sockaddr_un, sun_path) + strlen(address.sun_path);
+    int fd = address.sun_path[0] ? socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0) : -1;
+
+    if (fd < 0)
+        return;
+    if (address.sun_path[0] == '@')
+        address.sun_path[0] = '\0';
+    sendto(fd, state, strlen(state), MSG_DONTWAIT, (struct sockaddr *)&address, (socklen_t)size);
+    close(fd);
+}
+
+int service_detach(void)
+{
+    int ends[2];
+    pid_t pid;
+    char byte;
+
+    if (manager.sun_path[0])
+        return 0;
+    if (pipe2(ends, O_CLOEXEC) < 0 || (pid = fork()) < 0) {
+        log_error("Cannot become a daemon: %s", strerror(errno));
+        return -EAGAIN;
+    }
+    if (pid > 0) {
+        close(ends[1]);
+        _exit(read(ends[0], &byte, 1) == 1 ? 0 : 1);
+    }
+    close(ends[0]);
+    waiting_parent = ends[1];
+    setsid();
+    return 0;
+}
+
+int service_write_pid(const char *path)
+{
+    int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    int error = fd < 0 || dprintf(fd, "%d\n", getpid()) < 0 ? -errno : 0;
+
+    if (fd >= 0)
+        close(fd);
+    if (error)
+        log_error("Cannot write the pid file %s: %s", path, strerror(-error));
+    return error;
+}
+
+bool service_ready(void)
+{
+    service_notify("READY=1");
+    if (waiting_parent < 0)
+        return false;
+    (void)!write(waiting_parent, "", 1);
+    close(waiting_parent);
+    waiting_parent = -1;
+    return true;
+}

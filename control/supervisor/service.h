@@ -1,0 +1,20 @@
+// Being a system service: --daemon, the pid file, and telling systemd how things stand.
+#pragma once
+
+#include <stdbool.h>
+
+// Takes systemd's socket out of the environment, which children inherit.
+void service_init(void);
+// Puts it back, for the supervisor that takes over in an upgrade.
+void service_export(void);
+
+// Forks, unless systemd is waiting for this very process. The parent stays until service_ready()
+// or our exit, so that its status says whether the start worked. Returns 0 or a negative errno.
+int service_detach(void);
+// Returns 0, or a negative errno after logging the cause.
+int service_write_pid(const char *path);
+
+// Returns true if this has just released a waiting parent, and with it the terminal.
+bool service_ready(void);
+// `state` is in sd_notify()'s form, such as "STOPPING=1".
+void service_notify(const char *state);

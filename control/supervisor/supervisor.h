@@ -1,0 +1,66 @@
+// The supervisor's parts, and the life of the daemon: one run from each reading of the
+// configuration to an exit or a SIGHUP.
+#pragma once
+
+#include "config/config.h"
+#include "control/supervisor/commands.h"
+#include "control/supervisor/console.h"
+#include "control/supervisor/control.h"
+#include "control/supervisor/dataplane.h"
+#include "control/supervisor/device.h"
+#include "control/supervisor/peers.h"
+#include "control/supervisor/scripts.h"
+#include "control/supervisor/sockets.h"
+#include "control/supervisor/store.h"
+
+// What lasts as long as the process.
+struct process {
+    struct event_base *base;
+    char **argv;
+    char program[PATH_MAX]; // our own path
+    char folder[PATH_MAX];
+    int64_t start_time;
+    struct console console;
+    struct store store;
+    struct commands commands;
+    bool announced; // as ready, to whoever started us
+};
+
+struct supervisor {
+    struct process *process;
+    struct event_base *base;
+    struct config *config;
+    int snapshot; // of `config`
+    int counters_fd;
+    struct counters *counters;
+
+    struct control control;
+    struct dataplane dataplane;
+    struct scripts scripts;
+    struct peers peers;
+    struct sockets sockets;
+    struct device device;
+    struct paths *paths; // NULL until the host may be changed
+
+    struct event *tick, *stop_timer, *ready_timer;
+    bool ending;   // control has been told to take leave of its peers
+    bool stopping; // the rest is being taken down
+    struct msg_control_exit exit;
+};
+
+// Takes over `config`. Returns 0, or a negative errno after logging the cause; either way, call
+// supervisor_free(). The event loop then runs until `exit` says how the run has ended.
+int supervisor_init(struct supervisor *supervisor, struct process *process, struct config *config);
+int supervisor_start(struct supervisor *supervisor);
+// Leaves `config` to the caller.
+void supervisor_free(struct supervisor *supervisor);
+
+// A child has become ready. The host is changed only once control and the hooks process are.
+void supervisor_advance(struct supervisor *supervisor);
+void supervisor_signal(struct supervisor *supervisor, int number);
+// Takes everything down, from the event loop. The first call decides the status.
+void supervisor_stop(struct supervisor *supervisor, const struct msg_control_exit *exit);
+// The same after an error that has been logged.
+void supervisor_fail(struct supervisor *supervisor);
+// Tells whoever started us that the start has worked. Only the first call counts.
+void supervisor_announce(struct supervisor *supervisor);
