@@ -48,7 +48,6 @@ static void credentials_ready(void *arg)
 static void begin_attempt(struct client *client)
 {
     client->advance = ADVANCE_ADDRESS;
-    client->backoff = 0;
     client->attempt = attempt_new(client, remotes_connection(&client->memory.remotes));
     // Passwords come first, so that no server is kept waiting while a person types.
     if (client->attempt)
@@ -123,6 +122,7 @@ static void schedule_attempt(struct client *client)
         return;
     }
     pause = choose_pause(client, &config->connections.items[remotes_connection(remotes)]);
+    client->backoff = 0;
     log_info("Restart pause, %u second(s)", pause);
     timer_set_in(client->pause, pause * SECOND_MS);
 }

@@ -8,6 +8,7 @@
 
 #define PUSH_REQUEST_MS (5 * SECOND_MS)
 #define FIRST_PUSH_REQUEST_MS SECOND_MS // an old server ignores one that comes too early
+#define SAME_PASSWORD_PAUSE 10          // seconds; quick repeats would lock the account
 #define PUSHED_MAX (1U << 20)
 #define TOKEN_OPTION "auth-token"
 
@@ -165,9 +166,10 @@ static void take_refusal(struct attempt *attempt, const struct notice *notice)
 
     log_error("AUTH: Received control message: AUTH_FAILED%s%s", *notice->text ? "," : "",
               notice->text);
-    // A server that answered is worth another try, but a password that keeps failing backs off.
     if (refusal == REFUSAL_OF_TOKEN || notice->kind == NOTICE_CHALLENGE)
         client->advance = ADVANCE_NONE;
+    else if (client->credentials.kept.retry == AUTH_RETRY_NOINTERACT)
+        client->backoff = SAME_PASSWORD_PAUSE;
     if (refusal == REFUSAL_FINAL)
         client_give_up(client, 0, "auth-failure");
     else

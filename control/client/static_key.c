@@ -18,7 +18,7 @@ struct replay_file {
 static uint64_t read_replay_file(void)
 {
     struct replay_file file = {0};
-    int fd = -1;
+    int fd = file_request_open(FILE_REPLAY, NULL);
 
     if (fd < 0)
         return 0;
@@ -45,7 +45,7 @@ void static_key_persist_replay(struct attempt *attempt)
     if (counters->generation == attempt->tunnel->peer.peer.generation &&
         accepted > client->replay_floor) {
         client->replay_floor = accepted;
-        (void)file;
+        file_request_replace(FILE_REPLAY, NULL, &file, sizeof(file));
     }
     if (!attempt->replay_timer)
         attempt->replay_timer = evtimer_new(attempt->control->base, replay_timer_over, attempt);
