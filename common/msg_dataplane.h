@@ -34,7 +34,10 @@ enum {
     // for each key in order of serial. A successor takes each once, as MSG_KEY_NEW.
     MSG_KEY_EXPORTED,
     MSG_SWAP_EXPORTED, // key_ref; this was the sending key, for the successor's MSG_KEY_SWAP
-    MSG_DP_EXPORTED,   // no body; the export is whole
+    // msg_stream, its socket, and as the tail what it had half read and not yet written. A
+    // successor takes all three back as MSG_STREAM_NEW, before any peer.
+    MSG_STREAM_EXPORTED,
+    MSG_DP_EXPORTED, // no body; the export is whole
 };
 
 struct dpdk_device {
