@@ -10,11 +10,12 @@
 #define BUCKETS (1U << BUCKET_BITS)
 #define NETWORK_SHARE 16
 #define HANDSHAKES_WHEN_CROWDED 8
+#define FAILURES ((struct rate){50, 10})
 
 // Sources that fall in one bucket share its limit. The hash is secret, so nobody can aim for one.
 struct limits {
     uint64_t secret[3];
-    struct allowance host_replies[BUCKETS], network_replies[BUCKETS];
+    struct allowance host_replies[BUCKETS], network_replies[BUCKETS], failures[BUCKETS];
     uint16_t handshakes[BUCKETS];
     unsigned handshake_count;
 };
@@ -104,6 +105,19 @@ void limits_return_handshake(struct limits *limits, const struct ip_addr *source
 {
     limits->handshakes[host_bucket(limits, source)]--;
     limits->handshake_count--;
+}
+
+void limits_note_failure(struct limits *limits, const struct ip_addr *source, uint64_t now_ms)
+{
+    allowance_take(&limits->failures[host_bucket(limits, source)], FAILURES, now_ms);
+}
+
+bool limits_has_failed_often(const struct limits *limits, const struct ip_addr *source,
+                             uint64_t now_ms)
+{
+    struct allowance trial = limits->failures[host_bucket(limits, source)];
+
+    return !allowance_take(&trial, FAILURES, now_ms);
 }
 
 bool limits_are_exceeded(const struct limits *limits)

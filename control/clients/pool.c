@@ -147,7 +147,8 @@ int pool_claim(struct pool *pool, unsigned index, const char *name)
     if (!entry->reserved)
         TAILQ_REMOVE(&pool->spare, entry, next);
     pool->lent[index] = true;
-    remember_name(pool, entry, name);
+    if (name)
+        remember_name(pool, entry, name);
     return 0;
 }
 

@@ -28,7 +28,8 @@ unsigned pool_size(const struct pool *pool);
 // Lends the free entry that `name` had last, or else the one that has been free the longest.
 // Returns its index, or -ENOSPC.
 int pool_acquire(struct pool *pool, const char *name);
-// Lends a particular entry. Returns 0, or -EBUSY if it is not there to be had.
+// Lends a particular entry; with no `name`, it goes on remembering the old one. Returns 0, or
+// -EBUSY if it is not there to be had.
 int pool_claim(struct pool *pool, unsigned index, const char *name);
 // With `forget`, the entry counts as never used.
 void pool_release(struct pool *pool, unsigned index, bool forget);

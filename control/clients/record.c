@@ -1,0 +1,133 @@
+// A client's part of the record that the supervisor keeps, and a client made again from it.
+#include <errno.h>
+#include <event2/buffer.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "control/clients/server.h"
+
+// Its routes follow, and then the common name, the username and `granted`, each with its NUL.
+struct client_record {
+    uint32_t size; // of this struct
+    uint32_t route_count;
+    struct assignment assignment;
+    struct token_session token;
+    // What its file and its scripts set, which are not run again.
+    struct config_timers timers;
+    uint32_t framing;
+    int32_t shaper, max_routes, vlan;
+};
+
+static void add_text(struct evbuffer *out, const char *text)
+{
+    evbuffer_add(out, text ? text : "", text ? strlen(text) + 1 : 1);
+}
+
+void record_write(struct tunnel *tunnel, struct msg_peer_record *record, struct evbuffer *out)
+{
+    const struct instance *instance = tunnel->owner;
+    const struct config *config = instance->config;
+    const struct route *route;
+    struct client_record client = {
+        .size = sizeof(client),
+        .assignment = instance->assignment,
+        .token = instance->token,
+        .timers = config->timers,
+        .framing = config->data.framing,
+        .shaper = config->socket.shaper,
+        .max_routes = config->server.max_routes_per_client,
+        .vlan = config->tunnel.vlan_pvid,
+    };
+
+    record->client_id = instance->id;
+    record->connected_since = instance->since;
+    record->address4 = instance->assignment.ipv4;
+    record->address6 = instance->assignment.ipv6.addr;
+    snprintf(record->common_name, sizeof(record->common_name), "%s", instance->common_name);
+    snprintf(record->username, sizeof(record->username), "%s", instance->username);
+
+    TAILQ_FOREACH (route, &instance->routes, next)
+        client.route_count++;
+    evbuffer_add(out, &client, sizeof(client));
+    TAILQ_FOREACH (route, &instance->routes, next)
+        evbuffer_add(out, &route->key, sizeof(route->key));
+    add_text(out, instance->common_name);
+    add_text(out, instance->username);
+    add_text(out, instance->granted);
+}
+
+// The record is followed by a NUL, so no text runs past it. Returns NULL at its end.
+static char *take_text(const char **next, const char *end)
+{
+    const char *text = *next;
+
+    if (text >= end)
+        return NULL;
+    *next += strlen(text) + 1;
+    return strdup(text);
+}
+
+static void restore_settings(struct instance *instance, const struct client_record *client)
+{
+    struct config *config = instance->config;
+    struct pool *pool = instance->server->pool;
+    int32_t lease = client->assignment.lease;
+
+    config->timers = client->timers;
+    config->data.framing = client->framing;
+    config->socket.shaper = client->shaper;
+    config->server.max_routes_per_client = client->max_routes;
+    config->tunnel.vlan_pvid = client->vlan;
+    instance->token = client->token;
+    instance->assignment = client->assignment;
+    if (lease < 0 || !pool ||
+        pool_claim(pool, (unsigned)lease,
+                   client->assignment.is_fixed ? NULL : instance->common_name) < 0)
+        instance->assignment.lease = -1;
+}
+
+static int restore(struct instance *instance, const struct tunnel_saved *saved)
+{
+    const struct client_record *client = saved->data;
+    const struct route_key *keys = (const void *)(client + 1);
+    const char *next = (const char *)(keys + client->route_count);
+    const char *end = (const char *)saved->data + saved->size;
+    int error;
+
+    instance->common_name = take_text(&next, end);
+    instance->username = take_text(&next, end);
+    instance->granted = take_text(&next, end);
+    if (!instance->common_name || !instance->username || !instance->granted)
+        return -EINVAL;
+    instance->since = (time_t)saved->restore->record.connected_since;
+    instance->pushed = true;
+    restore_settings(instance, client);
+    error = tunnel_restore(instance->tunnel, &instance->server->params, saved);
+    if (!error)
+        error = instance_file_id(instance, saved->restore->record.client_id);
+    if (!error)
+        error = instance_take_name(instance);
+    if (!error)
+        error = instance_admit(instance, saved->restore->peer.peer.slot);
+    for (uint32_t i = 0; i < client->route_count && !error; i++)
+        error = routes_take(instance, &keys[i]);
+    return error;
+}
+
+int record_restore(struct control *control, const struct tunnel_saved *saved)
+{
+    const struct client_record *client = saved->data;
+    struct instance *instance;
+    int error;
+
+    if (saved->size < sizeof(*client) || client->size != sizeof(*client) ||
+        client->route_count > (saved->size - sizeof(*client)) / sizeof(struct route_key))
+        return -EINVAL;
+    instance = instance_new(control->role_state, &saved->restore->peer.remote);
+    if (!instance)
+        return -ENOMEM;
+    error = restore(instance, saved);
+    if (error)
+        instance_destroy(instance);
+    return error;
+}

@@ -1,0 +1,208 @@
+// The server's role: starting, stopping, restarting and reloading.
+#include "control/clients/server.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "control/protocol/gate.h"
+#include "control/requests.h"
+#include "control/states.h"
+
+#define EXIT_NOTICE_MS (2 * SECOND_MS)
+#define LAST_SCRIPTS_MS (3 * SECOND_MS) // with the above, within what the supervisor allows
+
+void server_complain(struct server *server, const char *format, ...)
+{
+    char line[LOG_LINE_MAX];
+    va_list arguments;
+
+    if (!allowance_take(&server->complaints, (struct rate){10, 10}, clock_ms()))
+        return;
+    va_start(arguments, format);
+    vsnprintf(line, sizeof(line), format, arguments);
+    va_end(arguments);
+    log_warning("%s", line);
+}
+
+static void on_device_ready(void *arg, const struct msg_device_ready *ready)
+{
+    struct server *server = arg;
+
+    if (ready->error) {
+        control_stop(server->control, 1, "error");
+        return;
+    }
+    server->phase = SERVER_SERVING;
+    listen_accept(server);
+    if (server->control->resumed)
+        log_notice("The new control process carries on with %u clients", server->client_count);
+    else
+        log_notice("Initialization Sequence Completed%s", ready->route_errors ? " With Errors" : "");
+    server->control->resumed = false;
+}
+
+void server_open_device(struct server *server)
+{
+    if (server->phase == SERVER_STARTING)
+        request_device(server->control, server->control->config, NULL, NULL, on_device_ready,
+                       server);
+}
+
+static void on_device_closed(void *arg)
+{
+    struct server *server = arg;
+
+    server->phase = SERVER_STARTING;
+    server_open_device(server);
+}
+
+static void finish_draining(struct server *server)
+{
+    struct control *control = server->control;
+
+    event_del(server->drain_timer);
+    addresses_save(server);
+    if (control->stopping)
+        control_stopped(control);
+    else
+        request_device_down(control, control->config->tunnel.persist_tun, server->restart_reason,
+                            on_device_closed, server);
+}
+
+void server_note_departure(struct server *server)
+{
+    if (server->phase == SERVER_DRAINING && TAILQ_EMPTY(&server->instances) &&
+        evtimer_pending(server->drain_timer, NULL))
+        finish_draining(server);
+}
+
+static void on_drain_timer(evutil_socket_t fd, short events, void *argument)
+{
+    struct server *server = argument;
+    struct instance *instance;
+
+    if (server->drain_is_late || TAILQ_EMPTY(&server->instances)) {
+        finish_draining(server);
+        return;
+    }
+    TAILQ_FOREACH (instance, &server->instances, next)
+        instance_close(instance);
+    server->drain_is_late = true;
+    timer_set_in(server->drain_timer, LAST_SCRIPTS_MS);
+}
+
+static void drain(struct server *server)
+{
+    int notify = server->control->config->link.explicit_exit_notify;
+    struct instance *instance;
+
+    request_cancel(server->control, server);
+    server->phase = SERVER_DRAINING;
+    server->drain_is_late = false;
+    TAILQ_FOREACH (instance, &server->instances, next) {
+        if (notify && instance->admitted && instance->tunnel)
+            instance_dismiss(instance, notify == 1 ? "RESTART" : "RESTART,[N]");
+        else
+            instance_close(instance);
+    }
+    timer_set_in(server->drain_timer, EXIT_NOTICE_MS);
+    server_note_departure(server);
+}
+
+static void server_stop(struct control *control)
+{
+    drain(control->role_state);
+}
+
+static void server_restart(struct control *control, const char *reason)
+{
+    struct server *server = control->role_state;
+
+    if (server->phase != SERVER_SERVING)
+        return;
+    log_notice("SIGUSR1[soft,%s] received, process restarting", reason);
+    snprintf(server->restart_reason, sizeof(server->restart_reason), "%s", reason);
+    drain(server);
+}
+
+static void server_start(struct control *control)
+{
+    listen_start(control->role_state);
+}
+
+static void server_reload(struct control *control)
+{
+    struct server *server = control->role_state;
+    struct instance *instance;
+
+    server->params.tls = control->tls;
+    TAILQ_FOREACH (instance, &server->instances, next)
+        if (instance->admitted && !instance->retired)
+            settings_reload(instance);
+}
+
+static int server_prepare(struct control *control)
+{
+    static const struct ipc_route routes[] = {
+        {MSG_MAC_LEARNED, sizeof(struct msg_mac), routes_handle_mac},
+        {0},
+    };
+    const struct state *saved = state_next(control, STATE_SERVER, NULL);
+    struct server *server = calloc(1, sizeof(*server));
+    int error;
+
+    if (!server)
+        control_out_of_memory();
+    control->role_state = server;
+    server->control = control;
+    server->listener = -1;
+    TAILQ_INIT(&server->instances);
+    TAILQ_INIT(&server->callers);
+    if (saved && saved->size == sizeof(server->next_id))
+        memcpy(&server->next_id, saved->data, saved->size);
+    error = session_params_init(&server->params, control->config);
+    if (error)
+        return error;
+    server->params.tls = control->tls;
+    server->params.crew = control->crew;
+    server->params.wake = tunnel_wake;
+    server->gate = gate_new(&server->params);
+    server->limits = limits_new();
+    server->slots = calloc(control->max_peers, sizeof(*server->slots));
+    server->drain_timer = evtimer_new(control->base, on_drain_timer, server);
+    if (!server->gate || !server->limits || !server->slots || !server->drain_timer ||
+        ipc_add_routes(control->ipc, routes, server) < 0)
+        control_out_of_memory();
+    return addresses_open(server);
+}
+
+static void server_destroy(struct control *control)
+{
+    struct server *server = control->role_state;
+
+    while (!TAILQ_EMPTY(&server->instances))
+        instance_destroy(TAILQ_FIRST(&server->instances));
+    listen_close(server);
+    addresses_close(server);
+    timer_free(server->drain_timer);
+    if (server->gate)
+        gate_free(server->gate);
+    limits_free(server->limits);
+    session_params_clear(&server->params);
+    free(server->slots);
+    explicit_bzero(server, sizeof(*server));
+    free(server);
+}
+
+const struct role server_role = {
+    .prepare = server_prepare,
+    .restore = record_restore,
+    .start = server_start,
+    .restart = server_restart,
+    .stop = server_stop,
+    .reload = server_reload,
+    .status = report_status,
+    .destroy = server_destroy,
+};

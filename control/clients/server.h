@@ -1,0 +1,195 @@
+// The multi-client server: what its files share. An instance is one client, from its first packet
+// to its last script.
+#pragma once
+
+#include <sys/queue.h>
+
+#include "control/auth/token.h"
+#include "control/clients/limits.h"
+#include "control/clients/pool.h"
+#include "control/timer.h"
+#include "control/tunnel.h"
+
+enum server_phase {
+    SERVER_STARTING,
+    SERVER_SERVING,
+    SERVER_DRAINING, // seeing every client off, before a stop or a restart
+};
+
+// The trees are tsearch()'s, whose cost no choice of address or name can raise.
+struct server {
+    struct control *control;
+    enum server_phase phase;
+    struct session_params params;
+    struct event *drain_timer;
+    bool drain_is_late;
+    char restart_reason[32];
+
+    struct gate *gate;
+    struct limits *limits;
+    struct allowance connections; // connect-freq
+    struct allowance complaints;
+    int listener;
+    struct event *accepting;
+    struct port_share *port_share;
+
+    TAILQ_HEAD(, instance) instances;
+    TAILQ_HEAD(, instance) callers; // those that have yet to be admitted, oldest first
+    void *callers_by_address, *clients_by_address; // UDP only
+    void *by_name;                                 // unless duplicate-cn
+    void *by_id;
+    void *routes;
+    bool *slots; // in use
+    unsigned client_count;
+    uint64_t next_id, reserved_ids;
+
+    struct pool *pool; // or NULL
+    struct event *pool_timer;
+    struct token_policy tokens;
+};
+
+// An address behind a client: a prefix on TUN, a MAC on TAP.
+struct route {
+    struct route_key {
+        struct ip_prefix prefix;
+        uint8_t mac[MAC_SIZE];
+        uint16_t vlan;
+    } key;
+    struct instance *owner;
+    TAILQ_ENTRY(route) next;
+};
+
+// What a client is told to put on its device. Either family may be unset.
+struct assignment {
+    struct ip_addr ipv4, remote_netmask;
+    struct ip_prefix ipv6;
+    struct ip_addr remote6;
+    int32_t lease; // the pool entry that it holds, or -1
+    uint32_t is_fixed;
+};
+
+struct instance {
+    struct server *server;
+    struct tunnel *tunnel; // NULL once closed
+    struct config *config; // its own copy
+    TAILQ_ENTRY(instance) next, next_caller;
+    struct event *timer;
+
+    struct endpoint address;
+    void **address_tree; // the one that it is in, or NULL
+    int socket;          // a TCP connection that has yet to speak, or -1
+    struct event *listening;
+
+    bool calling;  // among the server's callers
+    bool proven;   // it is known to be at `address`
+    bool has_id;   // its login has begun
+    bool admitted; // it has passed every check, and has or had a slot
+    bool retired;  // it is a client no longer, though its scripts or its last message may go on
+    bool holds_name;
+    bool push_wanted, pushed;
+
+    uint64_t id;
+    time_t since;
+    char *common_name, *username; // NULL until known
+    struct login *login;          // while one is under way
+    char *granted;                // directives from client-connect and the management interface
+    struct instance *predecessor, *successor; // the latter waits for the former's name
+    struct assignment assignment;
+    TAILQ_HEAD(, route) routes;
+    struct token_session token;
+    struct tunnel_traffic last_traffic; // as it was on retiring
+};
+
+// ---- server.c ----
+
+// A warning that a stranger can cause, and that is therefore shown only a few times a second.
+void server_complain(struct server *server, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+// The next step of a start, once the sockets are open.
+void server_open_device(struct server *server);
+void server_note_departure(struct server *server);
+
+// ---- listen.c ----
+
+void listen_start(struct server *server);
+void listen_accept(struct server *server); // from now on
+void listen_close(struct server *server);
+
+// ---- instance.c ----
+
+// Makes an instance with a tunnel that is not connected to anything yet. Returns NULL if it cannot.
+struct instance *instance_new(struct server *server, const struct endpoint *address);
+// The same for a new caller, if the limits allow one.
+struct instance *instance_new_caller(struct server *server, const struct endpoint *address,
+                                     bool proven);
+struct instance *instance_at(void *const *tree, const struct endpoint *address);
+// Files it under its address, in place of any other, which is closed. Returns 0 or -ENOMEM.
+int instance_file_address(struct instance *instance, void **tree);
+struct instance *instance_by_id(const struct server *server, uint64_t id);
+int instance_file_id(struct instance *instance, uint64_t id);
+// Takes the common name for this instance. Returns 0, -ENOMEM, or -EAGAIN if another held it: that
+// one is closed, and login_continue() is called when it has gone.
+int instance_take_name(struct instance *instance);
+void instance_update_log_name(struct instance *instance);
+// From caller to client. Returns 0 or -ENOMEM.
+int instance_admit(struct instance *instance, uint32_t slot);
+
+// Both end its time as a client at once; the memory lasts until the event loop runs again.
+void instance_close(struct instance *instance);
+void instance_dismiss(struct instance *instance, const char *message);
+void instance_destroy(struct instance *instance); // now, with no scripts
+
+// ---- login.c ----
+
+// Runs the checks on a key, the first or a later one, and gives the verdict.
+void login_begin(struct instance *instance, uint32_t attempt);
+void login_continue(struct instance *instance);
+void login_cancel(struct instance *instance);
+
+// ---- settings.c ----
+
+// Applies the client's file in client-config-dir, or DEFAULT, to `config`. Returns 0, -ENOENT if
+// ccd-exclusive shuts it out, or another negative errno; either is logged.
+int settings_apply_file(const struct instance *instance, struct config *config);
+int settings_check_exclusive(const struct instance *instance);
+int settings_apply_text(struct config *config, const char *name, const char *text);
+// Gives a connected client what a reload has changed for it, or ends it.
+void settings_reload(struct instance *instance);
+
+// ---- addresses.c ----
+
+int addresses_open(struct server *server);
+void addresses_save(struct server *server);
+void addresses_close(struct server *server);
+// Works out `assignment` from the client's configuration as it now stands, or the pool. Returns 0,
+// or -ENOSPC if the pool is needed and is empty.
+int addresses_assign(struct instance *instance);
+void addresses_release(struct instance *instance);
+
+// ---- routes.c ----
+
+// The prefixes that the client's configuration gives it, from `index` 0 until it returns false.
+bool routes_wanted(const struct instance *instance, unsigned index, struct route_key *key);
+struct route *routes_find(const struct server *server, const struct route_key *key);
+// Notes that the address is this client's, taking it from any other. Returns 0 or -ENOMEM.
+int routes_take(struct instance *instance, const struct route_key *key);
+// The same, and tells the dataplane and the log.
+int routes_install(struct instance *instance, const struct route_key *key);
+// Brings its prefixes in line with routes_wanted(), after a reload.
+void routes_update(struct instance *instance);
+void routes_forget(struct route *route);
+void routes_handle_mac(void *server, struct ipc_message *message); // MSG_MAC_LEARNED
+struct address_text route_text(const struct route_key *key);
+
+// ---- pushes.c ----
+
+void pushes_send(struct instance *instance);
+
+// ---- record.c ----
+
+void record_write(struct tunnel *tunnel, struct msg_peer_record *record, struct evbuffer *out);
+int record_restore(struct control *control, const struct tunnel_saved *saved);
+
+// ---- report.c ----
+
+void report_status(struct control *control, struct evbuffer *out, unsigned version);
