@@ -125,7 +125,8 @@ struct tunnel *tunnel_find(const struct control *control, struct peer_ref peer);
 void tunnel_use_udp(struct tunnel *tunnel, const struct endpoint *remote,
                     const struct endpoint *local);
 // Hands a connected TCP socket, at a packet boundary, to the dataplane, and closes it here in any
-// case. Returns 0 or a negative errno.
+// case. The addresses are the socket's, unless tunnel_use_udp() has given others. Returns 0 or a
+// negative errno.
 int tunnel_use_stream(struct tunnel *tunnel, int fd);
 
 // Each makes the session. `params` must outlive the tunnel, and have `wake` set to tunnel_wake.
@@ -151,6 +152,7 @@ void tunnel_wake(void *tunnel);
 void tunnel_attach(struct tunnel *tunnel, uint32_t slot, const struct agreement *agreement);
 void tunnel_add_key(struct tunnel *tunnel, struct msg_key *key); // fills in key->key.peer
 void tunnel_add_route(struct tunnel *tunnel, const struct ip_prefix *prefix);
+void tunnel_delete_route(struct tunnel *tunnel, const struct ip_prefix *prefix);
 // After a change to `config`, such as to timers or the shaper. The data format stays.
 void tunnel_update(struct tunnel *tunnel);
 // Has `save` called soon. The tunnel does this itself whenever its own part changes.

@@ -129,12 +129,22 @@ void tunnel_send_key_ref(struct tunnel *tunnel, uint32_t type, uint32_t serial)
         ipc_send(tunnel->control->ipc, type, &key, sizeof(key));
 }
 
-void tunnel_add_route(struct tunnel *tunnel, const struct ip_prefix *prefix)
+static void send_route(struct tunnel *tunnel, uint32_t type, const struct ip_prefix *prefix)
 {
     struct msg_route route = {tunnel->peer.peer, *prefix};
 
     if (tunnel->attached)
-        ipc_send(tunnel->control->ipc, MSG_ROUTE_ADD, &route, sizeof(route));
+        ipc_send(tunnel->control->ipc, type, &route, sizeof(route));
+}
+
+void tunnel_add_route(struct tunnel *tunnel, const struct ip_prefix *prefix)
+{
+    send_route(tunnel, MSG_ROUTE_ADD, prefix);
+}
+
+void tunnel_delete_route(struct tunnel *tunnel, const struct ip_prefix *prefix)
+{
+    send_route(tunnel, MSG_ROUTE_DELETE, prefix);
 }
 
 const struct peer_counters *tunnel_counters(const struct tunnel *tunnel)
@@ -197,7 +207,7 @@ static int read_endpoints(struct msg_peer *peer, int fd)
 int tunnel_use_stream(struct tunnel *tunnel, int fd)
 {
     struct control *control = tunnel->control;
-    int error = read_endpoints(&tunnel->peer, fd);
+    int error = ip_is_set(&tunnel->peer.remote.addr) ? 0 : read_endpoints(&tunnel->peer, fd);
 
     // A queued descriptor is duplicated, and a failure to do so would break the channel.
     if (!error && ipc_is_congested(control->ipc))
