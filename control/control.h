@@ -70,7 +70,7 @@ struct control {
     bool exited;
     struct requests *requests;
     struct states *states;
-    struct trust *trust;
+    struct keyring *keyring;
     struct tunnels *tunnels;
     struct udp *udp;
     struct status_file *status_file;

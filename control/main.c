@@ -10,12 +10,13 @@
 #include <unistd.h>
 
 #include "common/file_request.h"
+#include "control/keyring.h"
+#include "control/log_limit.h"
 #include "control/protocol/crew.h"
 #include "control/reload.h"
 #include "control/requests.h"
 #include "control/states.h"
 #include "control/status_file.h"
-#include "control/trust.h"
 #include "control/tunnels.h"
 
 #define CREW_MAX 8
@@ -46,12 +47,12 @@ static void on_restored(void *context, struct ipc_message *message)
 {
     struct process *process = context;
     struct control *control = &process->control;
-    int error = trust_open(control);
+    int error = keyring_open(control);
 
     if ((error && error != -ENOKEY) || sandbox_enter(&process->sandbox, SANDBOX_CONTROL) < 0)
         control_stop(control, 1, "error");
     else if (error)
-        trust_ask(control, prepare_role);
+        keyring_ask(control, prepare_role);
     else
         prepare_role(control);
 }
@@ -155,7 +156,7 @@ static void close_parts(struct process *process)
     status_file_close(control);
     udp_free(control);
     tunnels_close(control);
-    trust_close(control);
+    keyring_close(control);
     states_close(control);
     requests_close(control);
     config_free(control->config);
@@ -176,7 +177,7 @@ int main(void)
         fprintf(stderr, "penstock-control is started by penstock, and not by hand\n");
         return EXIT_FAILURE;
     }
-    log_set_sink(log_to_supervisor);
+    log_set_sink(log_limited);
     tzset();
     control->base = event_base_new();
     control->ipc =

@@ -4,7 +4,8 @@
 #include <stdio.h>
 
 #include "control/auth/tls.h"
-#include "control/trust.h"
+#include "control/keyring.h"
+#include "control/log_limit.h"
 #include "control/tunnels.h"
 
 // The first error that this thread logs during a reload, which is what the operator is told.
@@ -14,7 +15,7 @@ static void note_error(enum log_level level, const char *line)
 {
     if (level == LEVEL_ERROR && !first_error[0])
         snprintf(first_error, sizeof(first_error), "%s", line);
-    log_to_supervisor(level, line);
+    log_limited(level, line);
 }
 
 static int load(struct control *control, int snapshot, struct config **config,
@@ -31,7 +32,7 @@ static int load(struct control *control, int snapshot, struct config **config,
         log_error("Cannot read the new configuration: %s", strerror(-error));
         return error;
     }
-    return trust_rebuild(control, *config, tls);
+    return keyring_rebuild(control, *config, tls);
 }
 
 void reload_handle(void *control, struct ipc_message *message)
@@ -44,7 +45,7 @@ void reload_handle(void *control, struct ipc_message *message)
     first_error[0] = '\0';
     log_set_sink(note_error);
     answer.error = -load(self, message->fd_count ? message->fds[0] : -1, &config, &tls);
-    log_set_sink(log_to_supervisor);
+    log_set_sink(log_limited);
     if (!answer.error) {
         struct config *old_config = self->config;
         struct tls_context *old_tls = self->tls;

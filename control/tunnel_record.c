@@ -137,7 +137,12 @@ static int restore_session(struct tunnel *tunnel, const struct tunnel_saved *sav
     // The last process may have died between handing over a key and saving its record.
     bool out_of_step = state.serial != restore->last_serial;
 
-    state.serial = restore->last_serial;
+    if (out_of_step) {
+        state.serial = restore->last_serial;
+        state.key_id = restore->keys[state.serial & 1].key_id;
+    }
+    if (restore->sending_serial > state.sending)
+        state.sending = restore->sending_serial;
     tunnel->session = session_import(tunnel->params, tunnel, &state, clock_ms());
     explicit_bzero(&state, sizeof(state));
     if (!tunnel->session)

@@ -20,8 +20,8 @@ void addresses_save(struct server *server)
     if (!text)
         return;
     pool_save(server->pool, text);
-    error = file_request_replace(FILE_POOL, NULL, evbuffer_pullup(text, -1),
-                                 evbuffer_get_length(text));
+    error =
+        file_request_replace(FILE_POOL, NULL, evbuffer_pullup(text, -1), evbuffer_get_length(text));
     if (error)
         log_warning("Cannot save the address pool: %s", strerror(-error));
     evbuffer_free(text);

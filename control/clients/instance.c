@@ -282,9 +282,11 @@ static bool may_displace(struct tunnel *tunnel, const struct endpoint *wanted)
     const struct identity *theirs = &session_peer(other->tunnel->session)->identity;
 
     if (memcmp(ours->chain_digest, theirs->chain_digest, sizeof(ours->chain_digest)) != 0 ||
-        memcmp(ours->username_digest, theirs->username_digest, sizeof(ours->username_digest)) != 0) {
-        server_complain(instance->server, "%sDisallow float to an address taken by another client %s",
-                        tunnel->name, other->tunnel->name);
+        memcmp(ours->username_digest, theirs->username_digest, sizeof(ours->username_digest)) !=
+            0) {
+        server_complain(instance->server,
+                        "%sDisallow float to an address taken by another client %s", tunnel->name,
+                        other->tunnel->name);
         return false;
     }
     instance_close(other);

@@ -41,7 +41,8 @@ static enum outcome put_off(struct instance *instance, const char *reason)
     char message[128] = "RESTART,[N]";
 
     if (peer_info_number(peer_of(instance)->info, "IV_PROTO") & PROTO_TEMPORARY_FAILURE)
-        snprintf(message, sizeof(message), "AUTH_FAILED,TEMP[backoff %d]:%s", RETRY_SECONDS, reason);
+        snprintf(message, sizeof(message), "AUTH_FAILED,TEMP[backoff %d]:%s", RETRY_SECONDS,
+                 reason);
     instance->proven = false; // this is no fault of its address
     return refuse(instance, message);
 }
@@ -202,15 +203,12 @@ static enum outcome attach(struct instance *instance)
     struct tunnel *tunnel = instance->tunnel;
     struct agreement agreement;
 
-    if (negotiate_as_server(&agreement, instance->config, peer->info, peer->options, slot,
-                            tunnel->name) < 0)
+    // A client that does not pull would never hear what was chosen from its offers.
+    bool pulls = !(peer_info_number(peer->info, "IV_PROTO") & PROTO_POINT_TO_POINT);
+
+    if (negotiate_as_server(&agreement, instance->config, pulls ? peer->info : "", peer->options,
+                            slot, tunnel->name) < 0)
         return refuse(instance, NEGOTIATE_NO_CIPHER);
-    if (instance->config->tls.force_key_export && !agreement.exporter) {
-        log_warning("%sThe client cannot export keys from TLS, as force-tls-key-material-export "
-                    "demands",
-                    tunnel->name);
-        return refuse(instance, "AUTH_FAILED,This server needs a client that supports tls-ekm");
-    }
     migrate_compression(instance);
     // Any earlier client at this address goes before the dataplane hears of the new one.
     tunnel->peer.peer.slot = slot;
@@ -240,15 +238,9 @@ static const struct {
     enum outcome (*run)(struct instance *instance);
     bool every_key; // else only the first
 } steps[] = {
-    {introduce},
-    {settle_name},
-    {check_exclusive, .every_key = true},
-    {take_name},
-    {read_file},
-    {check_disabled},
-    {assign_addresses},
-    {check_room},
-    {attach},
+    {introduce},        {settle_name}, {check_exclusive, .every_key = true},
+    {take_name},        {read_file},   {check_disabled},
+    {assign_addresses}, {check_room},  {attach},
     {install_routes},
 };
 

@@ -14,7 +14,8 @@
 #define BUFFER_SIZE 16384
 #define IDLE_MS (3600 * SECOND_MS)
 
-// One direction. It reads only when it has written all that it holds, so a slow end slows the other.
+// One direction. It reads only when it has written all that it holds, so a slow end slows the
+// other.
 struct flow {
     struct relay *relay;
     int from, to;
@@ -124,8 +125,8 @@ static struct journal_text journal_text(const struct endpoint *endpoint)
 {
     struct journal_text out;
 
-    snprintf(out.text, sizeof(out.text), "[AF_INET%s]%.46s:%u", ip_is_v4(&endpoint->addr) ? "" : "6",
-             ip_text(&endpoint->addr).text, endpoint->port);
+    snprintf(out.text, sizeof(out.text), "[AF_INET%s]%.46s:%u",
+             ip_is_v4(&endpoint->addr) ? "" : "6", ip_text(&endpoint->addr).text, endpoint->port);
     return out;
 }
 

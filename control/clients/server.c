@@ -39,7 +39,8 @@ static void on_device_ready(void *arg, const struct msg_device_ready *ready)
     if (server->control->resumed)
         log_notice("The new control process carries on with %u clients", server->client_count);
     else
-        log_notice("Initialization Sequence Completed%s", ready->route_errors ? " With Errors" : "");
+        log_notice("Initialization Sequence Completed%s",
+                   ready->route_errors ? " With Errors" : "");
     server->control->resumed = false;
 }
 

@@ -1,4 +1,4 @@
-#include "control/trust.h"
+#include "control/keyring.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -10,13 +10,13 @@
 
 #define PASSPHRASE_SIZE 4096
 
-struct trust {
+struct keyring {
     bool known;
     char passphrase[PASSPHRASE_SIZE]; // as typed; kept for reloads
     void (*done)(struct control *control);
 };
 
-static int build(struct trust *trust, const struct config *config, struct tls_context **tls)
+static int build(struct keyring *keyring, const struct config *config, struct tls_context **tls)
 {
     const char *file = (const char *)config->tls.askpass_file.data;
     char line[PASSPHRASE_SIZE];
@@ -26,17 +26,17 @@ static int build(struct trust *trust, const struct config *config, struct tls_co
     if (!config->tls.server && !config->tls.client)
         return 0;
     if (!file)
-        return tls_context_new(tls, config, trust->known ? trust->passphrase : NULL);
+        return tls_context_new(tls, config, keyring->known ? keyring->passphrase : NULL);
     snprintf(line, sizeof(line), "%.*s", (int)strcspn(file, "\r\n"), file);
     error = tls_context_new(tls, config, line);
     explicit_bzero(line, sizeof(line));
     return error;
 }
 
-static void remember(struct trust *trust, const char *passphrase)
+static void remember(struct keyring *keyring, const char *passphrase)
 {
-    snprintf(trust->passphrase, sizeof(trust->passphrase), "%s", passphrase);
-    trust->known = true;
+    snprintf(keyring->passphrase, sizeof(keyring->passphrase), "%s", passphrase);
+    keyring->known = true;
 }
 
 static void log_rejected(void)
@@ -44,17 +44,19 @@ static void log_rejected(void)
     log_error("Error: private key password verification failed");
 }
 
-int trust_open(struct control *control)
+int keyring_open(struct control *control)
 {
     const struct state *saved = state_next(control, STATE_PASSPHRASE, NULL);
     int error;
 
-    control->trust = calloc(1, sizeof(*control->trust));
-    if (!control->trust)
+    control->keyring = calloc(1, sizeof(*control->keyring));
+    if (!control->keyring)
         control_out_of_memory();
     if (saved)
-        remember(control->trust, saved->data);
-    error = build(control->trust, control->config, &control->tls);
+        remember(control->keyring, saved->data);
+    error = tls_library_init(control->config);
+    if (!error)
+        error = build(control->keyring, control->config, &control->tls);
     if (error == -EKEYREJECTED && !control->config->tls.askpass_file.data)
         return -ENOKEY; // the key was replaced before a SIGHUP
     if (error == -EKEYREJECTED)
@@ -65,12 +67,12 @@ int trust_open(struct control *control)
 static void on_passphrase(void *arg, const char *answer)
 {
     struct control *control = arg;
-    struct trust *trust = control->trust;
+    struct keyring *keyring = control->keyring;
     int error = -ENOKEY;
 
     if (answer) {
-        remember(trust, answer);
-        error = build(trust, control->config, &control->tls);
+        remember(keyring, answer);
+        error = build(keyring, control->config, &control->tls);
     }
     if (error == -ENOKEY)
         log_error("The private key needs a password, and there is nobody to ask: use askpass FILE");
@@ -80,33 +82,33 @@ static void on_passphrase(void *arg, const char *answer)
         control_stop(control, 1, "private-key-password-failure");
         return;
     }
-    state_save(control, STATE_PASSPHRASE, 0, true, trust->passphrase, strlen(trust->passphrase) + 1,
-               -1);
-    trust->done(control);
+    state_save(control, STATE_PASSPHRASE, 0, true, keyring->passphrase,
+               strlen(keyring->passphrase) + 1, -1);
+    keyring->done(control);
 }
 
-void trust_ask(struct control *control, void (*done)(struct control *control))
+void keyring_ask(struct control *control, void (*done)(struct control *control))
 {
-    control->trust->done = done;
+    control->keyring->done = done;
     request_prompt(control, "Enter Private Key Password:", false, on_passphrase, control);
 }
 
-int trust_rebuild(struct control *control, const struct config *config, struct tls_context **tls)
+int keyring_rebuild(struct control *control, const struct config *config, struct tls_context **tls)
 {
-    int error = build(control->trust, config, tls);
+    int error = build(control->keyring, config, tls);
 
     if (error == -ENOKEY || error == -EKEYREJECTED)
         log_error("The new private key needs another password, which only a restart asks for");
     return error;
 }
 
-void trust_close(struct control *control)
+void keyring_close(struct control *control)
 {
     if (control->tls)
         tls_context_free(control->tls);
-    if (control->trust)
-        explicit_bzero(control->trust, sizeof(*control->trust));
-    free(control->trust);
+    if (control->keyring)
+        explicit_bzero(control->keyring, sizeof(*control->keyring));
+    free(control->keyring);
     control->tls = NULL;
-    control->trust = NULL;
+    control->keyring = NULL;
 }
