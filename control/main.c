@@ -106,8 +106,9 @@ static int open_parts(struct process *process, struct ipc_message *message)
         return error;
     control->role = control->config->server.enabled ? &server_role : &client_role;
     control->counters = counters_map(message->fds[START_FD_COUNTERS], start->max_peers, PROT_READ);
-    if (!control->counters || requests_open(control) < 0 || states_open(control) < 0 ||
-        tunnels_open(control, start) < 0)
+    control->hooks = hooks_new(control->base, control->ipc, control->config);
+    if (!control->counters || !control->hooks || requests_open(control) < 0 ||
+        states_open(control) < 0 || tunnels_open(control, start) < 0)
         return -ENOMEM;
     error = ipc_add_routes(control->ipc, process_routes, process);
     return error ? error : ipc_add_routes(control->ipc, control_routes, control);
@@ -149,10 +150,12 @@ static void close_parts(struct process *process)
 
     ipc_close(control->ipc);
     control->ipc = NULL;
+    hooks_set_channel(control->hooks, NULL);
     if (process->prepared)
         control->role->destroy(control);
     if (control->crew)
         crew_free(control->crew);
+    hooks_free(control->hooks);
     status_file_close(control);
     udp_free(control);
     tunnels_close(control);

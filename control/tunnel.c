@@ -83,14 +83,6 @@ static void transmit(struct tunnel *tunnel, const uint8_t *packet, size_t size)
     }
 }
 
-static void handle_certificate(struct tunnel *tunnel, uint32_t attempt)
-{
-    if (tunnel->ops->certificate && !tunnel->dismissed)
-        tunnel->ops->certificate(tunnel, attempt);
-    else
-        session_verdict(tunnel->session, attempt, true);
-}
-
 static void handle_login(struct tunnel *tunnel, uint32_t attempt)
 {
     // A dismissal may need a handshake to travel in, but it must yield no key.
@@ -102,7 +94,7 @@ static void handle_login(struct tunnel *tunnel, uint32_t attempt)
         tunnel_compare_options(tunnel, session_peer(tunnel->session)->options);
     tunnel->attempt = attempt;
     tunnel->login_open = true;
-    tunnel->ops->login(tunnel, attempt);
+    tunnel_check_login(tunnel);
 }
 
 static void handle_message(struct tunnel *tunnel, const char *text)
@@ -128,10 +120,12 @@ static void handle_event(struct tunnel *tunnel, const struct session_event *even
         transmit(tunnel, event->data, event->size);
         break;
     case SESSION_METADATA:
-        session_verdict(tunnel->session, event->attempt, false);
+        tunnel->attempt = event->attempt;
+        tunnel_check_metadata(tunnel, event->data, event->size);
         break;
     case SESSION_CERTIFICATE:
-        handle_certificate(tunnel, event->attempt);
+        tunnel->attempt = event->attempt;
+        tunnel_check_certificate(tunnel);
         break;
     case SESSION_LOGIN:
         handle_login(tunnel, event->attempt);
@@ -180,6 +174,8 @@ static uint64_t catch_up(struct tunnel *tunnel)
     next = tunnel_check_timers(tunnel, now);
     if (tunnel->end_ms <= clock_ms()) {
         tunnel->finished = true;
+        hooks_cancel(tunnel->check);
+        tunnel->check = NULL;
         tunnel->ops->ended(tunnel, tunnel->end);
         return SESSION_NEVER;
     }
@@ -222,6 +218,7 @@ struct tunnel *tunnel_new(struct control *control, const struct config *config,
     tunnel->config = config;
     tunnel->ops = ops;
     tunnel->owner = owner;
+    tunnel->hook_client = 1;
     tunnel->end_ms = SESSION_NEVER;
     tunnel->started_ms = tunnel->heard_ms = clock_ms();
     LIST_INSERT_HEAD(&control->tunnels->all, tunnel, next);
@@ -236,8 +233,10 @@ void tunnel_free(struct tunnel *tunnel)
     tunnel_enter(tunnel);
     tunnel_detach(tunnel);
     tunnel_close_stream(tunnel);
-    if (tunnel->session)
-        session_free(tunnel->session);
+    hooks_cancel(tunnel->check);
+    hooks_forget(tunnel->control->hooks, tunnel->hook_client);
+    variables_clear(&tunnel->variables);
+    session_free(tunnel->session);
     tunnel->session = NULL;
     event_free(tunnel->wake);
     tunnel->wake = NULL;

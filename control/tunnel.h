@@ -11,6 +11,7 @@
 #include <sys/queue.h>
 
 #include "control/control.h"
+#include "control/hooks/hooks.h"
 #include "control/protocol/session.h"
 #include "control/udp.h"
 
@@ -87,8 +88,11 @@ struct tunnel {
     bool leaving; // since tunnel_leave() or tunnel_dismiss()
     unsigned mismatches;
     char name[TUNNEL_NAME_SIZE]; // what its log lines start with: empty, or ending in a space
-    // For scripts: the peer's certificates and peer-info. NULL if no hook would see them.
-    struct variables *variables;
+    // For scripts: the peer's address, certificates and peer-info, while tunnel_is_watched().
+    // The owner may add its own. They are part of the record.
+    struct variables variables;
+    uint64_t hook_client; // as in hook_request; 1 unless the owner sets it
+    uint64_t started_ms;
 
     // The rest is the tunnel's own.
     const struct tunnel_ops *ops;
@@ -102,9 +106,11 @@ struct tunnel {
     bool ends_when_flushed;
     bool login_open; // `attempt` awaits the login's verdict
     uint32_t attempt;
+    struct hook_call *check;
+    unsigned unverified; // certificates that tls-verify has yet to see
     enum tunnel_end end;
     uint64_t end_ms;
-    uint64_t started_ms, heard_ms;
+    uint64_t heard_ms;
     uint64_t active_ms, active_bytes;
     uint64_t bytes_received, bytes_sent; // all that the dataplane's counters do not hold
     struct tunnel_occ occ;
@@ -166,6 +172,15 @@ void tunnel_leave(struct tunnel *tunnel);
 // Nothing that the peer does can put that off. `ended` is the only callback still to come.
 void tunnel_dismiss(struct tunnel *tunnel, const char *message);
 
+// Whether there is a script, a plugin or a management interface to see `variables`.
+bool tunnel_is_watched(const struct tunnel *tunnel);
+// hooks_run() about this peer, with its variables unless the request has others.
+struct hook_call *tunnel_run_hook(struct tunnel *tunnel, struct hook_request *request);
+// For a server, during a login. In other roles the tunnel does this before calling `login`.
+struct hook_call *tunnel_run_tls_final(struct tunnel *tunnel,
+                                       void (*done)(void *arg, bool accepted, const char *text),
+                                       void *arg);
+
 struct tunnel_traffic {
     uint64_t bytes_received, bytes_sent; // OpenVPN packets, data and control
     uint64_t last_ms;                    // clock_ms() when the peer was last heard
@@ -176,7 +191,7 @@ struct tunnel_traffic tunnel_traffic(const struct tunnel *tunnel);
 // A peer that an earlier process left in the dataplane.
 struct tunnel_saved {
     const struct msg_peer_restore *restore;
-    const void *data; // what `save` added, aligned for any struct and followed by a NUL
+    const void *data; // what `save` added, aligned for any struct
     size_t size;
     const struct tunnel_record *record;
 };

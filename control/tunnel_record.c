@@ -8,10 +8,11 @@
 
 #define RECORD_VERSION 1
 
-// The role's own part follows.
+// The role's own part follows, and then the variables.
 struct tunnel_record {
     alignas(max_align_t) uint32_t version;
     uint32_t size; // of this struct
+    uint64_t variables_size;
     uint64_t started_ms;
     uint64_t bytes_received, bytes_sent;
     struct agreement agreement;
@@ -34,6 +35,9 @@ static void send_record(struct tunnel *tunnel, const struct tunnel_record *recor
     if (evbuffer_add(out, record, sizeof(*record)) < 0)
         return;
     tunnel->ops->save(tunnel, &head, out);
+    if (tunnel->variables.size &&
+        evbuffer_add(out, tunnel->variables.bytes, tunnel->variables.size) < 0)
+        return;
 
     size_t size = evbuffer_get_length(out);
     void *tail = evbuffer_pullup(out, -1);
@@ -55,6 +59,7 @@ void tunnel_send_record(struct tunnel *tunnel)
     struct tunnel_record record = {
         .version = RECORD_VERSION,
         .size = sizeof(record),
+        .variables_size = tunnel->variables.size,
         .started_ms = tunnel->started_ms,
         .bytes_received = tunnel->bytes_received,
         .bytes_sent = tunnel->bytes_sent,
@@ -109,11 +114,12 @@ void tunnels_restore(struct control *control)
     struct saved_peer *saved;
 
     STAILQ_FOREACH (saved, &control->tunnels->saved, next) {
-        struct tunnel_saved view = {&saved->restore, saved->data, saved->size, &saved->record};
+        const struct tunnel_record *record = &saved->record;
+        struct tunnel_saved view = {&saved->restore, saved->data,
+                                    saved->size - record->variables_size, record};
 
-        if (saved->record.version != RECORD_VERSION ||
-            saved->record.size != sizeof(saved->record) ||
-            control->role->restore(control, &view) < 0)
+        if (record->version != RECORD_VERSION || record->size != sizeof(*record) ||
+            record->variables_size > saved->size || control->role->restore(control, &view) < 0)
             delete_peer(control, &saved->restore.peer);
     }
     tunnels_drop_saved(control);
@@ -167,6 +173,8 @@ int tunnel_restore(struct tunnel *tunnel, const struct session_params *params,
     tunnel->peer = *peer;
     if (peer->stream && tunnel_index_stream(tunnel) < 0)
         return -EINVAL;
+    variables_merge(&tunnel->variables, (const char *)saved->data + saved->size,
+                    saved->record->variables_size);
     tunnel->agreement = saved->record->agreement;
     tunnel->started_ms = saved->record->started_ms;
     tunnel->bytes_received = saved->record->bytes_received;

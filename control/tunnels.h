@@ -42,6 +42,13 @@ int tunnel_index_stream(struct tunnel *tunnel);
 struct tunnel *tunnel_find_stream(const struct control *control, uint32_t stream);
 void tunnel_close_stream(struct tunnel *tunnel);
 
+// ---- tunnel_checks.c ----
+
+// Each sees to it that the question of `attempt` is answered, by the hooks and then the owner.
+void tunnel_check_metadata(struct tunnel *tunnel, const uint8_t *metadata, size_t size);
+void tunnel_check_certificate(struct tunnel *tunnel);
+void tunnel_check_login(struct tunnel *tunnel);
+
 // ---- tunnel_timers.c and tunnel_occ.c ----
 
 // Each does what is due, and returns when it next needs to be called.

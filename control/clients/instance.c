@@ -6,6 +6,9 @@
 #include <unistd.h>
 
 #include "control/clients/server.h"
+#include "control/states.h"
+
+#define ID_BLOCK 1024
 
 // Each tree holds pointers to the field that it is ordered by.
 static int compare_addresses(const void *a, const void *b)
@@ -60,42 +63,21 @@ struct instance *instance_by_id(const struct server *server, uint64_t id)
     return node ? CONTAINER_OF(*node, struct instance, id) : NULL;
 }
 
-int instance_file_id(struct instance *instance, uint64_t id)
-{
-    instance->id = id;
-    instance->has_id = !instance_by_id(instance->server, id) &&
-                       tsearch(&instance->id, &instance->server->by_id, compare_ids);
-    return instance->has_id ? 0 : -ENOMEM;
-}
-
 int instance_take_name(struct instance *instance)
 {
-    struct server *server = instance->server;
+    void **tree = &instance->server->by_name, **node;
 
-    if (instance->holds_name || instance->config->server.duplicate_cn || !*instance->common_name)
+    if (instance->config->server.duplicate_cn || !*instance->common_name)
         return 0;
-
-    void **node = tsearch(&instance->common_name, &server->by_name, compare_names);
-
-    if (!node)
-        return -ENOMEM;
-
-    struct instance *holder = CONTAINER_OF(*node, struct instance, common_name);
-
-    instance->holds_name = holder == instance;
-    if (instance->holds_name)
-        return 0;
-    if (!holder->retired)
+    node = tfind(&instance->common_name, tree, compare_names);
+    if (node) {
         log_notice("MULTI: new connection by client '%s' will cause previous active sessions by "
                    "this client to be dropped. Use --duplicate-cn to let them share the name.",
                    instance->common_name);
-    if (holder->successor)
-        instance_close(holder->successor);
-    holder->successor = instance;
-    instance->predecessor = holder;
-    if (!holder->retired)
-        instance_close(holder);
-    return -EAGAIN;
+        instance_close(CONTAINER_OF(*node, struct instance, common_name));
+    }
+    instance->holds_name = tsearch(&instance->common_name, tree, compare_names);
+    return instance->holds_name ? 0 : -ENOMEM;
 }
 
 // A stranger's lines start with its address alone, which is what fail2ban looks for.
@@ -141,18 +123,18 @@ static void retire(struct instance *instance)
     if (instance->retired)
         return;
     instance->retired = true;
-    instance->last_traffic = tunnel_traffic(instance->tunnel);
     login_cancel(instance);
-    if (instance->predecessor)
-        instance->predecessor->successor = NULL;
-    instance->predecessor = NULL;
-    if (instance->has_id)
-        tdelete(&instance->id, &server->by_id, compare_ids);
+    scripts_disconnect(instance);
+    routes_release(instance);
+    addresses_release(instance);
+    if (instance->holds_name)
+        tdelete(&instance->common_name, &server->by_name, compare_names);
+    tdelete(&instance->id, &server->by_id, compare_ids);
     if (instance->admitted) {
         server->slots[instance->tunnel->peer.peer.slot] = false;
         server->client_count--;
     }
-    timer_set_in(instance->timer, 0);
+    event_del(instance->timer);
 }
 
 void instance_close(struct instance *instance)
@@ -182,30 +164,9 @@ void instance_dismiss(struct instance *instance, const char *message)
     retire(instance);
 }
 
-// Gives up the addresses and the name, for which another login may be waiting.
-static void release(struct instance *instance)
-{
-    struct instance *successor = instance->successor;
-
-    while (!TAILQ_EMPTY(&instance->routes))
-        routes_forget(TAILQ_FIRST(&instance->routes));
-    addresses_release(instance);
-    if (instance->holds_name)
-        tdelete(&instance->common_name, &instance->server->by_name, compare_names);
-    instance->holds_name = false;
-    instance->successor = NULL;
-    if (successor) {
-        successor->predecessor = NULL;
-        login_continue(successor);
-    }
-}
-
 void instance_destroy(struct instance *instance)
 {
-    if (instance->successor)
-        instance_close(instance->successor);
     instance_close(instance);
-    release(instance);
     TAILQ_REMOVE(&instance->server->instances, instance, next);
     event_free(instance->timer);
     config_free(instance->config);
@@ -220,9 +181,10 @@ static void on_timer(evutil_socket_t fd, short events, void *argument)
     struct instance *instance = argument;
     struct server *server = instance->server;
 
-    release(instance);
-    if (instance->tunnel)
+    if (instance->tunnel) {
+        passwords_renew_token(instance);
         return;
+    }
     instance_destroy(instance);
     server_note_departure(server);
 }
@@ -245,6 +207,8 @@ static void on_message(struct tunnel *tunnel, const char *text)
     if (strcmp(text, "PUSH_REQUEST") == 0) {
         instance->push_wanted = true;
         push_when_due(instance);
+    } else if (strncmp(text, "CR_RESPONSE,", strlen("CR_RESPONSE,")) == 0) {
+        passwords_take_response(instance, text + strlen("CR_RESPONSE,"));
     } else {
         server_complain(instance->server, "%sWARNING: Received unknown control message: %.40s",
                         tunnel->name, text);
@@ -253,7 +217,10 @@ static void on_message(struct tunnel *tunnel, const char *text)
 
 static void on_key_ready(struct tunnel *tunnel, uint32_t serial)
 {
-    push_when_due(tunnel->owner);
+    if (serial == 1)
+        push_when_due(tunnel->owner);
+    else
+        passwords_renew_token(tunnel->owner);
 }
 
 static void on_moved(struct tunnel *tunnel, const struct endpoint *before)
@@ -320,7 +287,7 @@ static void on_ended(struct tunnel *tunnel, enum tunnel_end why)
     instance_close(instance);
 }
 
-struct instance *instance_new(struct server *server, const struct endpoint *address)
+struct instance *instance_new(struct server *server, const struct endpoint *address, uint64_t id)
 {
     static const struct tunnel_ops ops = {
         .login = on_login,
@@ -343,21 +310,35 @@ struct instance *instance_new(struct server *server, const struct endpoint *addr
         .timer = evtimer_new(control->base, on_timer, instance),
         .address = *address,
         .socket = -1,
+        .id = id,
         .since = time(NULL),
         .assignment.lease = -1,
     };
-    if (instance->config && instance->timer)
+    if (instance->config && instance->timer && !instance_by_id(server, id))
         instance->tunnel = tunnel_new(control, instance->config, &ops, instance);
-    if (!instance->tunnel) {
+    if (!instance->tunnel || !tsearch(&instance->id, &server->by_id, compare_ids)) {
+        tunnel_free(instance->tunnel);
         timer_free(instance->timer);
         config_free(instance->config);
         free(instance);
         return NULL;
     }
+    instance->tunnel->hook_client = id + 1;
     TAILQ_INIT(&instance->routes);
     TAILQ_INSERT_TAIL(&server->instances, instance, next);
     instance_update_log_name(instance);
     return instance;
+}
+
+// Tools key their sessions on client ids, so none is used twice, even by a later process.
+static uint64_t take_id(struct server *server)
+{
+    if (server->next_id >= server->reserved_ids) {
+        server->reserved_ids = server->next_id + ID_BLOCK;
+        state_save(server->control, STATE_SERVER, 0, true, &server->reserved_ids,
+                   sizeof(server->reserved_ids), -1);
+    }
+    return server->next_id++;
 }
 
 // One that has passed TLS and waits for a script is spared, unless nearly all are such.
@@ -392,7 +373,7 @@ struct instance *instance_new_caller(struct server *server, const struct endpoin
     if (limits_are_exceeded(server->limits))
         make_room(server);
     if (allowance_take(&server->connections, rate, now))
-        instance = instance_new(server, address);
+        instance = instance_new(server, address, take_id(server));
     else
         server_complain(server,
                         "MULTI: Connection from %s would exceed new connection frequency limit as "

@@ -4,39 +4,23 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "control/clients/server.h"
-#include "control/states.h"
+#include "control/clients/login.h"
 
-#define ID_BLOCK 1024
 #define RETRY_SECONDS 5
 #define USERNAME_AS_NAME_MAX 64
-
-enum outcome {
-    STEP_PASSED,
-    STEP_WAITING, // the step is run again by login_continue()
-    STEP_FAILED,  // the instance has been retired, and the login is gone
-};
-
-struct login {
-    uint32_t attempt;
-    bool is_first;
-    unsigned step;
-    unsigned route; // the next to be installed
-};
 
 static const struct session_peer *peer_of(const struct instance *instance)
 {
     return session_peer(instance->tunnel->session);
 }
 
-static enum outcome refuse(struct instance *instance, const char *message)
+enum outcome login_refuse(struct instance *instance, const char *message)
 {
     instance_dismiss(instance, message);
     return STEP_FAILED;
 }
 
-// For what may have passed by the next try. AUTH_FAILED alone would make the client give up.
-static enum outcome put_off(struct instance *instance, const char *reason)
+enum outcome login_put_off(struct instance *instance, const char *reason)
 {
     char message[128] = "RESTART,[N]";
 
@@ -44,24 +28,35 @@ static enum outcome put_off(struct instance *instance, const char *reason)
         snprintf(message, sizeof(message), "AUTH_FAILED,TEMP[backoff %d]:%s", RETRY_SECONDS,
                  reason);
     instance->proven = false; // this is no fault of its address
-    return refuse(instance, message);
+    return login_refuse(instance, message);
 }
 
 static enum outcome out_of_memory(struct instance *instance)
 {
     log_warning("%sNo memory for this client", instance->tunnel->name);
-    return put_off(instance, "The server is out of memory");
+    return login_put_off(instance, "The server is out of memory");
 }
 
-// Tools key their sessions on client ids, so none is used twice, even by a later process.
-static uint64_t take_id(struct server *server)
+void login_take_answer(void *instance, bool accepted, const char *text)
 {
-    if (server->next_id >= server->reserved_ids) {
-        server->reserved_ids = server->next_id + ID_BLOCK;
-        state_save(server->control, STATE_SERVER, 0, true, &server->reserved_ids,
-                   sizeof(server->reserved_ids), -1);
-    }
-    return server->next_id++;
+    struct login *login = ((struct instance *)instance)->login;
+
+    login->call = NULL;
+    login->answer = accepted ? ANSWER_YES : ANSWER_NO;
+    login->text = strdup(text);
+    if (login->text)
+        login_continue(instance);
+    else
+        out_of_memory(instance);
+}
+
+enum outcome login_await(struct instance *instance, struct hook_call *call)
+{
+    if (!call)
+        return out_of_memory(instance);
+    instance->login->call = call;
+    instance->login->answer = ANSWER_AWAITED;
+    return STEP_WAITING;
 }
 
 static char *copy_printable(const char *text)
@@ -82,20 +77,37 @@ static void log_peer_info(void *tunnel, const char *name, const char *value)
 static enum outcome introduce(struct instance *instance)
 {
     const struct session_peer *peer = peer_of(instance);
+    // A username that nobody checks says nothing, and so is shown to nobody.
+    bool is_checked = passwords_are_required(instance->server);
 
     peer_info_each(peer->info, log_peer_info, instance->tunnel);
     instance->common_name = copy_printable(peer->identity.common_name);
-    instance->username = copy_printable(peer->username);
-    if (!instance->common_name || !instance->username ||
-        instance_file_id(instance, take_id(instance->server)) < 0)
+    instance->username = copy_printable(is_checked ? peer->username : "");
+    if (!instance->common_name || !instance->username)
         return out_of_memory(instance);
+    if (is_checked)
+        variables_set(&instance->tunnel->variables, "username", instance->username);
     instance->push_wanted |= peer_info_number(peer->info, "IV_PROTO") & PROTO_UNASKED_PUSH;
     if (instance->config->server.opt_verify && instance->tunnel->mismatches) {
         log_warning("%sOption inconsistency warnings triggering disconnect due to --opt-verify",
                     instance->tunnel->name);
-        return refuse(instance, "AUTH_FAILED");
+        return login_refuse(instance, "AUTH_FAILED");
     }
     return STEP_PASSED;
+}
+
+static enum outcome ask_tls_final(struct instance *instance)
+{
+    enum answer answer = instance->login->answer;
+
+    if (answer == ANSWER_YES || !hooks_want(instance->server->control->hooks, HOOK_TLS_FINAL))
+        return STEP_PASSED;
+    if (answer == ANSWER_UNASKED)
+        return login_await(instance,
+                           tunnel_run_tls_final(instance->tunnel, login_take_answer, instance));
+    log_warning("%sTLS Auth Error: a plugin refused the finished handshake",
+                instance->tunnel->name);
+    return login_refuse(instance, "AUTH_FAILED");
 }
 
 static enum outcome settle_name(struct instance *instance)
@@ -106,7 +118,7 @@ static enum outcome settle_name(struct instance *instance)
         if (strlen(instance->username) > USERNAME_AS_NAME_MAX) {
             log_warning("%sTLS Auth Error: the username is too long to be a common name",
                         tunnel->name);
-            return refuse(instance, "AUTH_FAILED");
+            return login_refuse(instance, "AUTH_FAILED");
         }
 
         char *name = strdup(instance->username);
@@ -125,8 +137,8 @@ static enum outcome settle_name(struct instance *instance)
 static enum outcome judge_file(struct instance *instance, int error)
 {
     if (error == -ENOENT)
-        return refuse(instance, "AUTH_FAILED");
-    return error ? put_off(instance, "The server cannot read its files") : STEP_PASSED;
+        return login_refuse(instance, "AUTH_FAILED");
+    return error ? login_put_off(instance, "The server cannot read its files") : STEP_PASSED;
 }
 
 static enum outcome check_exclusive(struct instance *instance)
@@ -138,8 +150,6 @@ static enum outcome take_name(struct instance *instance)
 {
     int error = instance_take_name(instance);
 
-    if (error == -EAGAIN)
-        return STEP_WAITING;
     instance_update_log_name(instance);
     return error ? out_of_memory(instance) : STEP_PASSED;
 }
@@ -153,7 +163,7 @@ static enum outcome check_room(struct instance *instance)
         return STEP_PASSED;
     log_warning("%sMULTI: new incoming connection would exceed maximum number of clients (%d)",
                 instance->tunnel->name, most);
-    return put_off(instance, "The server is full");
+    return login_put_off(instance, "The server is full");
 }
 
 static enum outcome read_file(struct instance *instance)
@@ -167,7 +177,48 @@ static enum outcome check_disabled(struct instance *instance)
         return STEP_PASSED;
     log_warning("%sMULTI: client has been rejected due to 'disable' directive",
                 instance->tunnel->name);
-    return refuse(instance, "AUTH_FAILED");
+    return login_refuse(instance, "AUTH_FAILED");
+}
+
+// The text is kept, because a reload applies it again.
+static enum outcome grant(struct instance *instance, const char *source, const char *text)
+{
+    char *all;
+
+    if (!text || !*text)
+        return STEP_PASSED;
+    if (asprintf(&all, "%s%s\n", instance->granted ? instance->granted : "", text) < 0)
+        return out_of_memory(instance);
+    free(instance->granted);
+    instance->granted = all;
+    if (settings_apply_text(instance->config, source, text) == 0)
+        return STEP_PASSED;
+    log_warning("%sCannot read the directives from %s", instance->tunnel->name, source);
+    return login_refuse(instance, "AUTH_FAILED");
+}
+
+static enum outcome ask_client_connect(struct instance *instance)
+{
+    struct login *login = instance->login;
+    struct hook_request request = {HOOK_CLIENT_CONNECT, .done = login_take_answer, .arg = instance};
+
+    if (login->answer == ANSWER_UNASKED &&
+        hooks_want(instance->server->control->hooks, HOOK_CLIENT_CONNECT)) {
+        addresses_assign(instance); // if the pool is empty, the script may yet give an address
+        scripts_describe(instance);
+        return login_await(instance, tunnel_run_hook(instance->tunnel, &request));
+    }
+    if (login->answer == ANSWER_NO) {
+        log_warning("%sMULTI: client has been rejected by client-connect", instance->tunnel->name);
+        return login_refuse(instance, "AUTH_FAILED");
+    }
+    instance->connected = true;
+    return grant(instance, "client-connect", login->text);
+}
+
+static enum outcome apply_management(struct instance *instance)
+{
+    return grant(instance, "the management interface", instance->login->from_management);
 }
 
 static enum outcome assign_addresses(struct instance *instance)
@@ -175,7 +226,7 @@ static enum outcome assign_addresses(struct instance *instance)
     if (addresses_assign(instance) == 0)
         return STEP_PASSED;
     log_warning("%sMULTI: no free --ifconfig-pool addresses are available", instance->tunnel->name);
-    return put_off(instance, "No free IP addresses");
+    return login_put_off(instance, "No free IP addresses");
 }
 
 // A client that frames its packets for compression is moved to a framing that never compresses.
@@ -208,7 +259,7 @@ static enum outcome attach(struct instance *instance)
 
     if (negotiate_as_server(&agreement, instance->config, pulls ? peer->info : "", peer->options,
                             slot, tunnel->name) < 0)
-        return refuse(instance, NEGOTIATE_NO_CIPHER);
+        return login_refuse(instance, NEGOTIATE_NO_CIPHER);
     migrate_compression(instance);
     // Any earlier client at this address goes before the dataplane hears of the new one.
     tunnel->peer.peer.slot = slot;
@@ -220,41 +271,67 @@ static enum outcome attach(struct instance *instance)
     return STEP_PASSED;
 }
 
-static enum outcome install_routes(struct instance *instance)
+static enum outcome claim_routes(struct instance *instance)
 {
-    struct login *login = instance->login;
-    struct route_key key;
-
     if (instance->config->tunnel.tap && instance->config->instance.iroutes.count)
         log_warning("%sMULTI: --iroute options rejected: iroute only works with tun-style tunnels",
                     instance->tunnel->name);
-    while (routes_wanted(instance, login->route++, &key))
-        if (routes_install(instance, &key) < 0)
-            return out_of_memory(instance);
-    return STEP_PASSED;
+    scripts_describe(instance);
+    return routes_update(instance) < 0 ? out_of_memory(instance) : STEP_PASSED;
 }
+
+static enum outcome await_routes(struct instance *instance)
+{
+    return instance->claim_count ? STEP_WAITING : STEP_PASSED;
+}
+
+enum keys {
+    FIRST_KEY,
+    EVERY_KEY,
+};
 
 static const struct {
     enum outcome (*run)(struct instance *instance);
-    bool every_key; // else only the first
+    enum keys keys;
 } steps[] = {
-    {introduce},        {settle_name}, {check_exclusive, .every_key = true},
-    {take_name},        {read_file},   {check_disabled},
-    {assign_addresses}, {check_room},  {attach},
-    {install_routes},
+    {introduce, FIRST_KEY},
+    {passwords_check_token, EVERY_KEY},
+    {passwords_ask_hooks, EVERY_KEY},
+    {passwords_ask_management, EVERY_KEY},
+    {ask_tls_final, EVERY_KEY},
+    {settle_name, FIRST_KEY},
+    {check_exclusive, EVERY_KEY},
+    {take_name, FIRST_KEY},
+    {check_room, FIRST_KEY},
+    {read_file, FIRST_KEY},
+    {check_disabled, FIRST_KEY},
+    {ask_client_connect, FIRST_KEY},
+    {apply_management, FIRST_KEY},
+    // The scripts may have changed all this, and others may have come in meanwhile.
+    {check_disabled, FIRST_KEY},
+    {assign_addresses, FIRST_KEY},
+    {check_room, FIRST_KEY},
+    {attach, FIRST_KEY},
+    {claim_routes, FIRST_KEY},
+    {await_routes, FIRST_KEY},
 };
 
 void login_continue(struct instance *instance)
 {
     struct login *login = instance->login;
-    uint32_t attempt = login->attempt;
 
-    for (; login->step < ARRAY_SIZE(steps); login->step++)
-        if ((login->is_first || steps[login->step].every_key) &&
+    if (!login || login->answer == ANSWER_AWAITED)
+        return;
+    for (; login->step < ARRAY_SIZE(steps); login->step++) {
+        if ((login->is_first || steps[login->step].keys == EVERY_KEY) &&
             steps[login->step].run(instance) != STEP_PASSED)
             return;
+        free(login->text);
+        login->text = NULL;
+        login->answer = ANSWER_UNASKED;
+    }
+    tunnel_verdict(instance->tunnel, login->attempt, true);
     login_cancel(instance);
-    tunnel_verdict(instance->tunnel, attempt, true);
 }
 
 void login_begin(struct instance *instance, uint32_t attempt)
@@ -278,6 +355,14 @@ void login_begin(struct instance *instance, uint32_t attempt)
 
 void login_cancel(struct instance *instance)
 {
-    free(instance->login);
+    struct login *login = instance->login;
+
+    if (!login)
+        return;
+    hooks_cancel(login->call);
+    hooks_cancel(login->challenge_call);
+    free(login->text);
+    free(login->from_management);
+    free(login);
     instance->login = NULL;
 }

@@ -92,6 +92,7 @@ void pushes_send(struct instance *instance)
     struct tunnel *tunnel = instance->tunnel;
     const char *info = session_peer(tunnel->session)->info;
     struct push_writer writer;
+    char token[TOKEN_TEXT_SIZE];
     int error;
 
     instance->pushed = true;
@@ -103,12 +104,15 @@ void pushes_send(struct instance *instance)
         push_add(&writer,
                  config->data.framing == FRAMING_STUB_V2 ? "compress stub-v2" : "comp-lzo no");
     add_addresses(&writer, instance);
-    if (config->login.auth_token)
+    if (passwords_issue_token(instance, token))
+        add(&writer, "auth-token %s", token);
+    else if (config->login.auth_token)
         add(&writer, "auth-token %s", config->login.auth_token);
     agreement_each_push(&tunnel->agreement, info, push_add, &writer);
     add_mtu(&writer, instance, info);
     error = push_end(&writer);
     explicit_bzero(&writer, sizeof(writer));
+    explicit_bzero(token, sizeof(token));
     tunnel_wake(tunnel);
     if (error) {
         log_warning("%sCannot push this client's options: %s", tunnel->name, strerror(-error));

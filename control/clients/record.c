@@ -56,14 +56,13 @@ void record_write(struct tunnel *tunnel, struct msg_peer_record *record, struct 
     add_text(out, instance->granted);
 }
 
-// The record is followed by a NUL, so no text runs past it. Returns NULL at its end.
 static char *take_text(const char **next, const char *end)
 {
-    const char *text = *next;
+    const char *text = *next, *nul = memchr(text, '\0', (size_t)(end - text));
 
-    if (text >= end)
+    if (!nul)
         return NULL;
-    *next += strlen(text) + 1;
+    *next = nul + 1;
     return strdup(text);
 }
 
@@ -100,11 +99,10 @@ static int restore(struct instance *instance, const struct tunnel_saved *saved)
     if (!instance->common_name || !instance->username || !instance->granted)
         return -EINVAL;
     instance->since = (time_t)saved->restore->record.connected_since;
-    instance->pushed = true;
+    instance->pushed = instance->connected = true;
+    passwords_renew_later(instance, 2); // how old its token is, is not known
     restore_settings(instance, client);
     error = tunnel_restore(instance->tunnel, &instance->server->params, saved);
-    if (!error)
-        error = instance_file_id(instance, saved->restore->record.client_id);
     if (!error)
         error = instance_take_name(instance);
     if (!error)
@@ -123,7 +121,8 @@ int record_restore(struct control *control, const struct tunnel_saved *saved)
     if (saved->size < sizeof(*client) || client->size != sizeof(*client) ||
         client->route_count > (saved->size - sizeof(*client)) / sizeof(struct route_key))
         return -EINVAL;
-    instance = instance_new(control->role_state, &saved->restore->peer.remote);
+    instance = instance_new(control->role_state, &saved->restore->peer.remote,
+                            saved->restore->record.client_id);
     if (!instance)
         return -ENOMEM;
     error = restore(instance, saved);

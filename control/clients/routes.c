@@ -7,6 +7,18 @@
 
 #include "control/clients/server.h"
 
+struct claim {
+    LIST_ENTRY(claim) next;
+    struct instance *instance;
+    struct route_key key;
+    struct hook_call *call;
+};
+
+static bool is_mac(const struct route_key *key)
+{
+    return memcmp(key->mac, (uint8_t[MAC_SIZE]){0}, MAC_SIZE) != 0;
+}
+
 static int compare_keys(const void *a, const void *b)
 {
     return memcmp(a, b, sizeof(struct route_key));
@@ -16,7 +28,7 @@ struct address_text route_text(const struct route_key *key)
 {
     struct address_text out;
 
-    if (!ip_is_set(&key->prefix.addr) && memcmp(key->mac, "\0\0\0\0\0", MAC_SIZE) != 0) {
+    if (is_mac(key)) {
         snprintf(out.text, sizeof(out.text), "%.17s@%u", mac_text(key->mac).text, key->vlan);
         return out;
     }
@@ -25,7 +37,8 @@ struct address_text route_text(const struct route_key *key)
     return prefix_text(&key->prefix);
 }
 
-bool routes_wanted(const struct instance *instance, unsigned index, struct route_key *key)
+// The prefixes that the client's configuration gives it, from `index` 0 until it returns false.
+static bool routes_wanted(const struct instance *instance, unsigned index, struct route_key *key)
 {
     const struct ip_addr *own[] = {&instance->assignment.ipv4, &instance->assignment.ipv6.addr};
     const struct config_instance *config = &instance->config->instance;
@@ -44,7 +57,7 @@ bool routes_wanted(const struct instance *instance, unsigned index, struct route
     return true;
 }
 
-struct route *routes_find(const struct server *server, const struct route_key *key)
+static struct route *routes_find(const struct server *server, const struct route_key *key)
 {
     struct route **node = tfind(key, &server->routes, compare_keys);
 
@@ -81,12 +94,20 @@ int routes_take(struct instance *instance, const struct route_key *key)
     return 0;
 }
 
-int routes_install(struct instance *instance, const struct route_key *key)
+static void forget(struct route *route)
+{
+    scripts_unlearn(route->owner, &route->key);
+    tdelete(route, &route->owner->server->routes, compare_keys);
+    leave_owner(route);
+    free(route);
+}
+
+static int install(struct instance *instance, const struct route_key *key)
 {
     const struct route *earlier = routes_find(instance->server, key);
     const char *name = instance->tunnel->name;
 
-    if (earlier && earlier->owner != instance && !earlier->owner->retired)
+    if (earlier && earlier->owner != instance)
         log_warning("%sMULTI: %s is taken over from '%s'", name, route_text(key).text,
                     earlier->owner->common_name);
     if (routes_take(instance, key) < 0)
@@ -94,13 +115,6 @@ int routes_install(struct instance *instance, const struct route_key *key)
     tunnel_add_route(instance->tunnel, &key->prefix);
     log_info("%sMULTI: Learn: %s -> %s", name, route_text(key).text, instance->common_name);
     return 0;
-}
-
-void routes_forget(struct route *route)
-{
-    tdelete(route, &route->owner->server->routes, compare_keys);
-    leave_owner(route);
-    free(route);
 }
 
 static bool is_wanted(const struct instance *instance, const struct route_key *key)
@@ -113,22 +127,110 @@ static bool is_wanted(const struct instance *instance, const struct route_key *k
     return false;
 }
 
-void routes_update(struct instance *instance)
+static void claim_free(struct claim *claim)
+{
+    claim->instance->claim_count--;
+    LIST_REMOVE(claim, next);
+    free(claim);
+}
+
+static void on_learned(void *arg, bool accepted, const char *text)
+{
+    struct claim *claim = arg;
+    struct instance *instance = claim->instance;
+    struct route_key key = claim->key;
+
+    claim_free(claim);
+    if (!accepted)
+        log_warning("%sMULTI: Learn FAILED: %s", instance->tunnel->name, route_text(&key).text);
+    // The dataplane learns a MAC before anybody is asked, so only the whole client can be refused.
+    if (is_mac(&key) ? !accepted
+                     : accepted && is_wanted(instance, &key) && install(instance, &key) < 0)
+        instance_close(instance);
+    else
+        login_continue(instance);
+}
+
+static int ask_learn_address(struct instance *instance, const struct route_key *key)
+{
+    struct claim *claim = malloc(sizeof(*claim));
+    struct address_text address = route_text(key);
+    struct hook_request request = {
+        .hook = HOOK_LEARN_ADDRESS,
+        .arguments = {routes_find(instance->server, key) ? "update" : "add", address.text,
+                      instance->common_name},
+        .done = on_learned,
+        .arg = claim,
+    };
+
+    if (!claim)
+        return -ENOMEM;
+    *claim = (struct claim){.instance = instance, .key = *key};
+    LIST_INSERT_HEAD(&instance->claims, claim, next);
+    instance->claim_count++;
+    claim->call = tunnel_run_hook(instance->tunnel, &request);
+    if (claim->call)
+        return 0;
+    claim_free(claim);
+    return -ENOMEM;
+}
+
+static bool has_learn_address(const struct server *server)
+{
+    return hooks_want(server->control->hooks, HOOK_LEARN_ADDRESS);
+}
+
+int routes_update(struct instance *instance)
 {
     struct route_key key;
+    int error = 0;
 
-    if (instance->config->tunnel.tap)
-        return;
     for (struct route *route = TAILQ_FIRST(&instance->routes), *next; route; route = next) {
         next = TAILQ_NEXT(route, next);
-        if (is_wanted(instance, &route->key))
+        if (is_mac(&route->key) || is_wanted(instance, &route->key))
             continue;
         tunnel_delete_route(instance->tunnel, &route->key.prefix);
-        routes_forget(route);
+        forget(route);
     }
-    for (unsigned i = 0; routes_wanted(instance, i, &key); i++)
-        if (!routes_find(instance->server, &key))
-            routes_install(instance, &key);
+    for (unsigned i = 0; !error && routes_wanted(instance, i, &key); i++) {
+        const struct route *route = routes_find(instance->server, &key);
+
+        // A login takes an address from whoever has it. A reload leaves it where it is.
+        if (route && (route->owner == instance || instance->tunnel->has_key))
+            continue;
+        error = has_learn_address(instance->server) ? ask_learn_address(instance, &key)
+                                                    : install(instance, &key);
+    }
+    return error;
+}
+
+void routes_release(struct instance *instance)
+{
+    while (!LIST_EMPTY(&instance->claims)) {
+        hooks_cancel(LIST_FIRST(&instance->claims)->call);
+        claim_free(LIST_FIRST(&instance->claims));
+    }
+    while (!TAILQ_EMPTY(&instance->routes))
+        forget(TAILQ_FIRST(&instance->routes));
+}
+
+static void learn_mac(struct instance *instance, const struct route_key *key)
+{
+    unsigned most = 2 * (unsigned)instance->config->server.max_routes_per_client;
+    int error = 0;
+
+    if (has_learn_address(instance->server))
+        error = instance->claim_count < most ? ask_learn_address(instance, key) : -ENOBUFS;
+    if (!error)
+        error = routes_take(instance, key);
+    if (error) {
+        log_warning("%sMULTI: Learn FAILED: %s: %s", instance->tunnel->name, route_text(key).text,
+                    strerror(-error));
+        instance_close(instance);
+    } else {
+        log_info("%sMULTI: Learn: %s -> %s", instance->tunnel->name, route_text(key).text,
+                 instance->common_name);
+    }
 }
 
 void routes_handle_mac(void *server, struct ipc_message *message)
@@ -139,9 +241,11 @@ void routes_handle_mac(void *server, struct ipc_message *message)
     struct route *route;
 
     memcpy(key.mac, learned->mac, MAC_SIZE);
+    if (!is_mac(&key))
+        return;
     route = routes_find(server, &key);
-    if (tunnel && routes_take(tunnel->owner, &key) == 0)
-        log_info("%sMULTI: Learn: %s", tunnel->name, route_text(&key).text);
+    if (tunnel && !(route && route->owner == tunnel->owner))
+        learn_mac(tunnel->owner, &key);
     else if (route && learned->peer.generation == 0)
-        routes_forget(route);
+        forget(route);
 }

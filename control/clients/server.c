@@ -74,7 +74,7 @@ static void finish_draining(struct server *server)
 
 void server_note_departure(struct server *server)
 {
-    if (server->phase == SERVER_DRAINING && TAILQ_EMPTY(&server->instances) &&
+    if (server->phase == SERVER_DRAINING && TAILQ_EMPTY(&server->instances) && !server->farewells &&
         evtimer_pending(server->drain_timer, NULL))
         finish_draining(server);
 }
@@ -84,7 +84,7 @@ static void on_drain_timer(evutil_socket_t fd, short events, void *argument)
     struct server *server = argument;
     struct instance *instance;
 
-    if (server->drain_is_late || TAILQ_EMPTY(&server->instances)) {
+    if (server->drain_is_late) {
         finish_draining(server);
         return;
     }
@@ -130,7 +130,10 @@ static void server_restart(struct control *control, const char *reason)
 
 static void server_start(struct control *control)
 {
-    listen_start(control->role_state);
+    if (passwords_start(control->role_state) < 0)
+        control_stop(control, 1, "error");
+    else
+        listen_start(control->role_state);
 }
 
 static void server_reload(struct control *control)
@@ -176,7 +179,8 @@ static int server_prepare(struct control *control)
     if (!server->gate || !server->limits || !server->slots || !server->drain_timer ||
         ipc_add_routes(control->ipc, routes, server) < 0)
         control_out_of_memory();
-    return addresses_open(server);
+    error = passwords_open(server);
+    return error ? error : addresses_open(server);
 }
 
 static void server_destroy(struct control *control)

@@ -23,6 +23,7 @@ struct server {
     struct session_params params;
     struct event *drain_timer;
     bool drain_is_late;
+    unsigned farewells; // scripts that are seeing clients off
     char restart_reason[32];
 
     struct gate *gate;
@@ -73,18 +74,18 @@ struct instance {
     struct tunnel *tunnel; // NULL once closed
     struct config *config; // its own copy
     TAILQ_ENTRY(instance) next, next_caller;
-    struct event *timer;
+    struct event *timer; // renews its token, and frees it once it is closed
 
     struct endpoint address;
     void **address_tree; // the one that it is in, or NULL
     int socket;          // a TCP connection that has yet to speak, or -1
     struct event *listening;
 
-    bool calling;  // among the server's callers
-    bool proven;   // it is known to be at `address`
-    bool has_id;   // its login has begun
-    bool admitted; // it has passed every check, and has or had a slot
-    bool retired;  // it is a client no longer, though its scripts or its last message may go on
+    bool calling;   // among the server's callers
+    bool proven;    // it is known to be at `address`
+    bool connected; // client-connect has let it in, so client-disconnect is owed
+    bool admitted;  // it has passed every check, and has or had a slot
+    bool retired;   // it is a client no longer, though its last message may be on its way
     bool holds_name;
     bool push_wanted, pushed;
 
@@ -93,11 +94,11 @@ struct instance {
     char *common_name, *username; // NULL until known
     struct login *login;          // while one is under way
     char *granted;                // directives from client-connect and the management interface
-    struct instance *predecessor, *successor; // the latter waits for the former's name
     struct assignment assignment;
     TAILQ_HEAD(, route) routes;
+    LIST_HEAD(, claim) claims; // addresses that learn-address is being asked about
+    unsigned claim_count;
     struct token_session token;
-    struct tunnel_traffic last_traffic; // as it was on retiring
 };
 
 // ---- server.c ----
@@ -118,7 +119,7 @@ void listen_close(struct server *server);
 // ---- instance.c ----
 
 // Makes an instance with a tunnel that is not connected to anything yet. Returns NULL if it cannot.
-struct instance *instance_new(struct server *server, const struct endpoint *address);
+struct instance *instance_new(struct server *server, const struct endpoint *address, uint64_t id);
 // The same for a new caller, if the limits allow one.
 struct instance *instance_new_caller(struct server *server, const struct endpoint *address,
                                      bool proven);
@@ -126,9 +127,7 @@ struct instance *instance_at(void *const *tree, const struct endpoint *address);
 // Files it under its address, in place of any other, which is closed. Returns 0 or -ENOMEM.
 int instance_file_address(struct instance *instance, void **tree);
 struct instance *instance_by_id(const struct server *server, uint64_t id);
-int instance_file_id(struct instance *instance, uint64_t id);
-// Takes the common name for this instance. Returns 0, -ENOMEM, or -EAGAIN if another held it: that
-// one is closed, and login_continue() is called when it has gone.
+// Takes the common name for this instance, closing any other that held it. Returns 0 or -ENOMEM.
 int instance_take_name(struct instance *instance);
 void instance_update_log_name(struct instance *instance);
 // From caller to client. Returns 0 or -ENOMEM.
@@ -137,7 +136,7 @@ int instance_admit(struct instance *instance, uint32_t slot);
 // Both end its time as a client at once; the memory lasts until the event loop runs again.
 void instance_close(struct instance *instance);
 void instance_dismiss(struct instance *instance, const char *message);
-void instance_destroy(struct instance *instance); // now, with no scripts
+void instance_destroy(struct instance *instance); // now
 
 // ---- login.c ----
 
@@ -145,6 +144,25 @@ void instance_destroy(struct instance *instance); // now, with no scripts
 void login_begin(struct instance *instance, uint32_t attempt);
 void login_continue(struct instance *instance);
 void login_cancel(struct instance *instance);
+
+// ---- passwords.c ----
+
+int passwords_open(struct server *server); // both return 0, or a negative errno after logging
+int passwords_start(struct server *server);
+bool passwords_are_required(const struct server *server);
+// Tells the client that its login goes on elsewhere. Returns 0 or a negative errno.
+int passwords_send_pending(struct instance *instance, unsigned seconds, const char *extra);
+void passwords_take_response(struct instance *instance, const char *response); // CR_RESPONSE
+// With auth-gen-token: makes a token, sends one, or sets the timer to 1/share of the time for one.
+bool passwords_issue_token(struct instance *instance, char token[TOKEN_TEXT_SIZE]);
+void passwords_renew_token(struct instance *instance);
+void passwords_renew_later(struct instance *instance, unsigned share);
+
+// ---- scripts.c ----
+
+void scripts_describe(struct instance *instance); // brings the tunnel's variables up to date
+void scripts_disconnect(struct instance *instance);
+void scripts_unlearn(struct instance *instance, const struct route_key *key);
 
 // ---- settings.c ----
 
@@ -168,16 +186,12 @@ void addresses_release(struct instance *instance);
 
 // ---- routes.c ----
 
-// The prefixes that the client's configuration gives it, from `index` 0 until it returns false.
-bool routes_wanted(const struct instance *instance, unsigned index, struct route_key *key);
-struct route *routes_find(const struct server *server, const struct route_key *key);
 // Notes that the address is this client's, taking it from any other. Returns 0 or -ENOMEM.
 int routes_take(struct instance *instance, const struct route_key *key);
-// The same, and tells the dataplane and the log.
-int routes_install(struct instance *instance, const struct route_key *key);
-// Brings its prefixes in line with routes_wanted(), after a reload.
-void routes_update(struct instance *instance);
-void routes_forget(struct route *route);
+// Brings its prefixes in line with its configuration. Each new one waits for learn-address, and
+// login_continue() is called after the last. Returns 0 or -ENOMEM.
+int routes_update(struct instance *instance);
+void routes_release(struct instance *instance);
 void routes_handle_mac(void *server, struct ipc_message *message); // MSG_MAC_LEARNED
 struct address_text route_text(const struct route_key *key);
 

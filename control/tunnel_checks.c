@@ -1,0 +1,164 @@
+// What scripts and plugins have to say about a handshake, and the variables that they see.
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "control/auth/certificate.h"
+#include "control/tunnels.h"
+
+#define EXPORTED_KEY_MAX 4096
+
+bool tunnel_is_watched(const struct tunnel *tunnel)
+{
+    return hooks_are_configured(tunnel->config) || tunnel->config->management.address;
+}
+
+struct hook_call *tunnel_run_hook(struct tunnel *tunnel, struct hook_request *request)
+{
+    request->client = tunnel->hook_client;
+    if (!request->variables)
+        request->variables = &tunnel->variables;
+    return hooks_run(tunnel->control->hooks, request);
+}
+
+static void describe_certificate(struct tunnel *tunnel, unsigned depth)
+{
+    const struct session_peer *peer = session_peer(tunnel->session);
+
+    certificate_each_variable(peer->chain, depth, variables_visit, &tunnel->variables);
+    if (depth == 0 && !tunnel->attached)
+        variables_set(&tunnel->variables, "common_name", peer->identity.common_name);
+}
+
+static void on_verdict(void *arg, bool accepted, const char *text)
+{
+    struct tunnel *tunnel = arg;
+
+    tunnel->check = NULL;
+    tunnel_verdict(tunnel, tunnel->attempt, accepted);
+}
+
+void tunnel_check_metadata(struct tunnel *tunnel, const uint8_t *metadata, size_t size)
+{
+    struct hook_request request = {HOOK_TLS_CRYPT_V2_VERIFY, .data = metadata, .data_size = size,
+                                   .done = on_verdict, .arg = tunnel};
+
+    variables_add_endpoint(&tunnel->variables, "untrusted", &tunnel->peer.remote);
+    tunnel->check = tunnel_run_hook(tunnel, &request);
+    if (!tunnel->check)
+        tunnel_verdict(tunnel, tunnel->attempt, false);
+}
+
+static void verify_next(void *arg, bool accepted, const char *text);
+
+static struct hook_call *verify(struct tunnel *tunnel, unsigned depth)
+{
+    const struct certificate_chain *chain = session_peer(tunnel->session)->chain;
+    char *subject = certificate_subject(chain, depth), *pem = certificate_pem(chain, depth);
+    struct hook_call *call = NULL;
+    char number[16];
+
+    snprintf(number, sizeof(number), "%u", depth);
+    describe_certificate(tunnel, depth);
+    if (subject && pem)
+        call = tunnel_run_hook(tunnel, &(struct hook_request){.hook = HOOK_TLS_VERIFY,
+                                                              .arguments = {number, subject},
+                                                              .data = pem,
+                                                              .data_size = strlen(pem),
+                                                              .done = verify_next,
+                                                              .arg = tunnel});
+    free(subject);
+    free(pem);
+    return call;
+}
+
+// tls-verify sees each certificate in turn, from the root down.
+static void verify_next(void *arg, bool accepted, const char *text)
+{
+    struct tunnel *tunnel = arg;
+
+    tunnel->check = NULL;
+    if (accepted && tunnel->unverified > 0) {
+        tunnel->check = verify(tunnel, --tunnel->unverified);
+        if (!tunnel->check)
+            tunnel_verdict(tunnel, tunnel->attempt, false);
+    } else if (accepted && tunnel->ops->certificate && !tunnel->dismissed) {
+        tunnel->ops->certificate(tunnel, tunnel->attempt);
+    } else {
+        tunnel_verdict(tunnel, tunnel->attempt, accepted);
+    }
+}
+
+void tunnel_check_certificate(struct tunnel *tunnel)
+{
+    unsigned length = certificate_chain_length(session_peer(tunnel->session)->chain);
+
+    tunnel->unverified = 0;
+    if (tunnel_is_watched(tunnel)) {
+        variables_add_endpoint(&tunnel->variables, "untrusted", &tunnel->peer.remote);
+        if (hooks_want(tunnel->control->hooks, HOOK_TLS_VERIFY))
+            tunnel->unverified = length;
+        for (unsigned depth = length; depth-- > tunnel->unverified;)
+            describe_certificate(tunnel, depth);
+    }
+    verify_next(tunnel, true, "");
+}
+
+static void add_exported_key(struct tunnel *tunnel, struct variables *variables)
+{
+    const struct config_tls *tls = &tunnel->config->tls;
+    size_t size = (size_t)tls->exporter_length;
+    uint8_t key[EXPORTED_KEY_MAX];
+    char text[2 * EXPORTED_KEY_MAX + 1] = "";
+
+    if (!tls->exporter_label || size > sizeof(key) ||
+        session_export_key(tunnel->session, tls->exporter_label, key, size) < 0)
+        return;
+    for (size_t i = 0; i < size; i++)
+        snprintf(text + 2 * i, 3, "%02x", key[i]);
+    variables_set(variables, "exported_keying_material", text);
+    explicit_bzero(key, sizeof(key));
+    explicit_bzero(text, sizeof(text));
+}
+
+struct hook_call *tunnel_run_tls_final(struct tunnel *tunnel,
+                                       void (*done)(void *arg, bool accepted, const char *text),
+                                       void *arg)
+{
+    struct variables variables = {.failed = tunnel->variables.failed};
+    struct hook_request request = {HOOK_TLS_FINAL, .variables = &variables, .done = done,
+                                   .arg = arg};
+    struct hook_call *call;
+
+    variables_merge(&variables, tunnel->variables.bytes, tunnel->variables.size);
+    add_exported_key(tunnel, &variables);
+    call = tunnel_run_hook(tunnel, &request);
+    variables_clear(&variables);
+    return call;
+}
+
+static void on_tls_final(void *arg, bool accepted, const char *text)
+{
+    struct tunnel *tunnel = arg;
+
+    tunnel->check = NULL;
+    if (accepted) {
+        tunnel->ops->login(tunnel, tunnel->attempt);
+    } else {
+        log_warning("%sTLS Error: a plugin refused the finished handshake", tunnel->name);
+        tunnel_end_at(tunnel, TUNNEL_HANDSHAKE_FAILED, clock_ms());
+    }
+}
+
+void tunnel_check_login(struct tunnel *tunnel)
+{
+    if (tunnel_is_watched(tunnel))
+        variables_add_peer_info(&tunnel->variables, session_peer(tunnel->session)->info);
+    // On a server this hook comes after the password's, as a step of the login.
+    if (tunnel->config->server.enabled || !hooks_want(tunnel->control->hooks, HOOK_TLS_FINAL)) {
+        on_tls_final(tunnel, true, "");
+        return;
+    }
+    tunnel->check = tunnel_run_tls_final(tunnel, on_tls_final, tunnel);
+    if (!tunnel->check)
+        on_tls_final(tunnel, false, "");
+}
