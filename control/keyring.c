@@ -54,9 +54,7 @@ int keyring_open(struct control *control)
         control_out_of_memory();
     if (saved)
         remember(control->keyring, saved->data);
-    error = tls_library_init(control->config);
-    if (!error)
-        error = build(control->keyring, control->config, &control->tls);
+    error = build(control->keyring, control->config, &control->tls);
     if (error == -EKEYREJECTED && !control->config->tls.askpass_file.data)
         return -ENOKEY; // the key was replaced before a SIGHUP
     if (error == -EKEYREJECTED)

@@ -143,14 +143,11 @@ static void on_closed(void *context, int error)
     event_base_loopbreak(control->base);
 }
 
-// The channel goes first: whatever the rest would say as it is freed, the peers must outlive it.
+// The channel is dead by now, so what the parts say as they are freed deletes no peer.
 static void close_parts(struct process *process)
 {
     struct control *control = &process->control;
 
-    ipc_close(control->ipc);
-    control->ipc = NULL;
-    hooks_set_channel(control->hooks, NULL);
     if (process->prepared)
         control->role->destroy(control);
     if (control->crew)
@@ -162,6 +159,7 @@ static void close_parts(struct process *process)
     keyring_close(control);
     states_close(control);
     requests_close(control);
+    ipc_close(control->ipc);
     config_free(control->config);
     event_base_free(control->base);
 }

@@ -1,0 +1,198 @@
+"""What a server keeps through floods, reloads and the loss of its control process."""
+
+import os
+import signal
+import socket
+import struct
+import threading
+import time
+from pathlib import Path
+
+import pytest
+
+from harness import (PENSTOCK, READY, SERVER_INNER, SERVER_OUTER, STOCK, Roles, Tunnel, UdpStream,
+                     ping)
+from harness.status import STATUS, wait_clients
+
+AS_SERVER = Roles(PENSTOCK, STOCK)
+SERVER = (SERVER_OUTER, 1194)
+RESUMED = "carries on with"
+
+
+def reset(session):
+    return b"\x38" + session + bytes(5)
+
+
+def third_packet(session, cookie, payload=b""):
+    return b"\x20" + session + b"\x01" + bytes(4) + cookie + struct.pack("!I", 1) + payload
+
+
+def first_packets(sender):
+    sender.sendto(reset(os.urandom(8)), SERVER)
+
+
+def garbage(sender):
+    sender.sendto(bytes([0x20 + 8 * (time.monotonic_ns() % 8)]) + os.urandom(100), SERVER)
+
+
+def failing_handshakes(sender):
+    """Proves its address each time, as a real caller does, and then talks nonsense."""
+    session = os.urandom(8)
+    sender.sendto(reset(session), SERVER)
+    try:
+        while (reply := sender.recv(2000, socket.MSG_DONTWAIT)):
+            if reply[0] == 0x40:
+                sender.sendto(third_packet(reply[14:22], reply[1:9], b"\x16nonsense"), SERVER)
+    except BlockingIOError:
+        pass
+
+
+def resident_kb(pid):
+    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * 4
+
+
+@pytest.mark.parametrize("send", [first_packets, garbage, failing_handshakes])
+def test_a_flood_from_one_address_shuts_nobody_else_out(lab, send):
+    host, (established, newcomer, flooder) = lab.switched(3)
+    server = lab.server(PENSTOCK, host)
+    lab.client(STOCK, established)
+    control = server.children()["control"]
+    memory, logged = resident_kb(control), server.count("\n")
+    senders = [flooder.socket(kind=socket.SOCK_DGRAM) for _ in range(100)]
+    flooding, done = threading.Event(), threading.Event()
+
+    def flood():
+        for number in range(1000):
+            for sender in senders:
+                send(sender)
+            if number == 20:
+                flooding.set()
+            if done.wait(0.02):
+                return
+    thread = threading.Thread(target=flood)
+    with UdpStream(established, host, SERVER_INNER) as stream:
+        thread.start()
+        try:
+            assert flooding.wait(30)
+            lab.client(STOCK, newcomer, "server-poll-timeout 5\nconnect-retry-max 1",
+                       identity="client2")
+            assert thread.is_alive()
+        finally:
+            done.set()
+            thread.join()
+            for sender in senders:
+                sender.close()
+
+    stream.assert_perfect()
+    assert server.count("\n") - logged < 500
+    assert resident_kb(control) - memory < 64_000
+
+
+def test_a_wrong_cookie_makes_no_state(lab):
+    host, stranger = lab.pair()
+    lab.server(PENSTOCK, host)
+    session = os.urandom(8)
+    with stranger.socket(kind=socket.SOCK_DGRAM) as caller:
+        caller.settimeout(30)
+        caller.sendto(reset(session), SERVER)
+        cookie = caller.recv(2000)[1:9]
+        caller.sendto(third_packet(session, bytes([cookie[0] ^ 1]) + cookie[1:]), SERVER)
+        caller.sendto(reset(os.urandom(8)), SERVER)
+        assert caller.recv(2000)[0] == 0x40  # and not an acknowledgement before it
+        caller.sendto(third_packet(session, cookie), SERVER)
+        assert caller.recv(2000)[0] == 0x28
+
+
+def test_idle_tcp_connections_from_one_address_shut_nobody_else_out(lab):
+    host, (newcomer, flooder) = lab.switched(2)
+    server = lab.server(PENSTOCK, host, "proto tcp-server")
+    idle = [flooder.socket() for _ in range(600)]
+    try:
+        for connection in idle:
+            connection.connect(SERVER)
+        server.wait_log("Too many unfinished or failed handshakes from 192.0.2.3")
+        Tunnel(server, lab.client(STOCK, newcomer, "proto tcp-client")).check(20_000, fast=False)
+    finally:
+        for connection in idle:
+            connection.close()
+
+
+@pytest.mark.parametrize("proto", ["udp", "tcp"])
+def test_a_new_control_process_knows_all_that_the_old_one_did(lab, proto):
+    lab.write("check", "#!/bin/sh\n[ ! -e used ] || [ $username != alice ] && touch used\n", 0o755)
+    lab.write("leave", '#!/bin/sh\necho "$common_name $username $tls_id_0 $IV_PLAT" >> left\n', 0o755)
+    lab.write("alice", "alice\nonce\n", 0o600)
+    lab.write("bob", "bob\nsecret\n", 0o600)
+    host, hosts = lab.switched(3)
+    server = lab.server(PENSTOCK, host, STATUS + f"""
+        proto {proto}
+        script-security 3
+        auth-user-pass-verify ./check via-env
+        client-disconnect ./leave
+        auth-gen-token
+    """)
+    alice = lab.client(STOCK, hosts[0], f"proto {proto}\nauth-user-pass alice\nreneg-sec 4")
+    bob = f"proto {proto}\nauth-user-pass bob\nexplicit-exit-notify 1"
+    away = lab.client(STOCK, hosts[1], bob, identity="client2")
+    away.signal(signal.SIGTERM)
+    before = wait_clients(server, "client1")["client1"]
+
+    with UdpStream(hosts[0], host, SERVER_INNER) as stream:
+        server.kill_child("control")
+        server.wait_log(f"{RESUMED} 1 client")
+        server.wait_log(f"(?s){RESUMED}.*auth-token authentication succeeded")
+        assert lab.client(STOCK, hosts[2], bob, identity="client3").address() == "10.8.0.4"
+        assert lab.client(STOCK, hosts[1], bob, identity="client2").address() == "10.8.0.3"
+    stream.assert_perfect()
+
+    rows = wait_clients(server, "client1", "client2", "client3")
+    assert all(rows["client1"][column] == value for column, value in before.items()
+               if not column.startswith("Bytes"))
+    assert len({row["Client ID"] for row in rows.values()}) == 3 and alice.count(READY) == 1
+    server.stop()
+    assert "client1 alice CN=client1 linux\n" in (lab.directory / "left").read_text()
+
+
+def test_a_client_can_be_kicked_after_a_new_control_process_took_it_over(lab):
+    tunnel = lab.tunnel(AS_SERVER)
+    tunnel.server.kill_child("control")
+    tunnel.server.wait_log(RESUMED)
+
+    tunnel.server.ctl("kick", "client1")
+    tunnel.client.wait_log("server-pushed-connection-reset")
+    tunnel.client.wait_ready(2)
+
+
+def test_a_reload_applies_per_client_files_and_revocation_to_connected_clients(lab):
+    lab.write("ccd/client1", "iroute 10.30.0.0 255.255.0.0\n")
+    host, hosts = lab.switched(3)
+    hosts[0].ip("address add 10.30.0.1/32 dev lo", "address add 10.40.0.1/32 dev lo")
+    server = lab.server(PENSTOCK, host, STATUS + "client-config-dir ccd\ncrl-verify keys/crl.pem\n"
+                        "route 10.0.0.0 255.0.0.0")
+    staying, disabled, revoked = (lab.client(STOCK, place, identity=f"client{number}")
+                                  for number, place in enumerate(hosts, 1))
+    assert ping(host, "10.30.0.1")
+
+    lab.write("ccd/client1", "iroute 10.40.0.0 255.255.0.0\n")
+    lab.write("ccd/client2", "disable\n")
+    lab.keys.revoke("client3")
+    with UdpStream(hosts[0], host, SERVER_INNER) as stream:
+        server.ctl("reload")
+        wait_clients(server, "client1")
+        disabled.wait_log("AUTH_FAILED")
+        server.wait_log("VERIFY ERROR.*revoked")
+    stream.assert_perfect()
+    assert ping(host, "10.40.0.1") and not ping(host, "10.30.0.1", 2, timeout=1).received
+    assert staying.count(READY) == revoked.count(READY) == 1
+
+
+def test_a_server_out_of_descriptors_says_so_and_recovers(lab):
+    host, client_host = lab.pair()
+    server = lab.server(PENSTOCK, host, "proto tcp-server")
+    control = server.children()["control"]
+    host.run(f"prlimit --pid {control} --nofile=3:")
+    client = lab.client(STOCK, client_host, "proto tcp-client", wait=False)
+
+    server.wait_log("cannot accept a connection for now")
+    host.run(f"prlimit --pid {control} --nofile=1024:")
+    Tunnel(server, client.wait_ready()).check(20_000, fast=False)
