@@ -45,24 +45,11 @@ void control_stop(struct control *control, int status, const char *reason)
     begin_stop(control, status, false, reason);
 }
 
-// As in OpenVPN, a signal from outside is hard, and an event that acts like one is soft.
-static void log_exit(const struct msg_control_exit *exit)
-{
-    bool hard = strncmp(exit->reason, "sig", 3) == 0;
-    const char *name = strcmp(exit->reason, "sigint") == 0 ? "SIGINT" : "SIGTERM";
-
-    log_notice("%s[%s,%s] received, process %s", exit->restart ? "SIGHUP" : name,
-               hard ? "hard" : "soft", hard ? "" : exit->reason,
-               exit->restart ? "restarting" : "exiting");
-}
-
 void control_stopped(struct control *control)
 {
     if (control->exited)
         return;
     control->exited = true;
-    if (control->exit.status == 0)
-        log_exit(&control->exit);
     ipc_send(control->ipc, MSG_CONTROL_EXIT, &control->exit, sizeof(control->exit));
 }
 
