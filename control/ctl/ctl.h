@@ -35,3 +35,6 @@ struct ctl_text ctl_scaled(double amount, const char *unit);
 int ctl_kick(int argc, char **argv);
 int ctl_reload(int argc, char **argv);
 int ctl_status(int argc, char **argv);
+int ctl_nics(int argc, char **argv);
+int ctl_bind(int argc, char **argv);
+int ctl_unbind(int argc, char **argv);

@@ -14,6 +14,9 @@ static const struct command {
     {"status", ctl_status, "[--json]", "show traffic, drops, ports and clients"},
     {"kick", ctl_kick, "[--halt] NAME | ADDRESS[:PORT] | --id ID", "disconnect clients"},
     {"reload", ctl_reload, "", "apply new certificates, lists and pushes"},
+    {"nics", ctl_nics, "[--json]", "list the NICs, and what each can do"},
+    {"bind", ctl_bind, "[--force] [--hugepages MB] NIC...", "give NICs to DPDK"},
+    {"unbind", ctl_unbind, "NIC...", "give NICs back to the kernel"},
 };
 
 static int usage(FILE *to)

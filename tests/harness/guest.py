@@ -195,8 +195,8 @@ class GuestDaemon:
 
     def wait(self) -> int:
         """Waits for the end, and returns the exit status."""
-        return int(wait_for(lambda: self._status.exists() and self._status.read_text(),
-                            f"{self.name} to end", GUEST_PATIENCE) or 0)
+        return int(wait_for(lambda: self._status.read_text() if self._status.exists() else None,
+                            f"{self.name} to end", GUEST_PATIENCE))
 
     def stop(self) -> int:
         self.guest.run(f"kill {self.pid}")

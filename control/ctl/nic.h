@@ -1,0 +1,39 @@
+// What the kernel knows about a NIC, for `nics`, `bind` and `unbind`.
+#pragma once
+
+#include <net/if.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+#define NIC_PCI_DEVICES "/sys/bus/pci/devices"
+#define NIC_RECORDS "/run/penstock/nics" // by PCI address, the driver that `bind` displaced
+#define NIC_VFIO "vfio-pci"
+#define NIC_NAME_SIZE 64
+
+// Strings are empty, and numbers -1, where there is no such thing.
+struct nic {
+    char address[NIC_NAME_SIZE]; // PCI
+    char interface[IFNAMSIZ];
+    char driver[NIC_NAME_SIZE];        // the interface's, or else the PCI device's
+    char pci_driver[NIC_NAME_SIZE];    // differs for virtio
+    char former_driver[NIC_NAME_SIZE]; // before `bind`
+    int queues, max_queues;
+    int numa_node;
+    int iommu_group;
+    const char *use; // why the host would miss it, such as "has addresses", or NULL
+};
+
+// PCI NICs first, then other Ethernet interfaces. Returns the count, or a negative errno.
+// The caller frees the array.
+int nic_list(struct nic **nics);
+
+// Finds a PCI NIC by its address or interface. Returns 0, or a negative errno after printing why.
+int nic_find(struct nic *nic, const char *name);
+
+// Files in sysfs and the like, by a printf format for the path.
+#define NIC_PATH(index) __attribute__((format(printf, index, (index) + 1)))
+long nic_read_number(const char *format, ...) NIC_PATH(1);
+// These two return false, with an empty result, if there is no such file.
+bool nic_read_text(char text[NIC_NAME_SIZE], const char *format, ...) NIC_PATH(2);
+bool nic_read_link(char last_part[NIC_NAME_SIZE], const char *format, ...) NIC_PATH(2);
+int nic_write(const char *text, const char *format, ...) NIC_PATH(2); // 0 or a negative errno
