@@ -10,6 +10,7 @@
 #include "common/log.h"
 #include "common/wire.h"
 #include "dataplane/capture.h"
+#include "dataplane/channel/speed.h"
 #include "dataplane/commands/commands.h"
 #include "dataplane/crypto/crypto.h"
 #include "dataplane/forward/routes.h"
@@ -169,10 +170,12 @@ static void stop(void)
         memory_stop();
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
     struct stat channel;
 
+    if (argc > 1 && strcmp(argv[1], "--speed") == 0)
+        return speed_main(argc - 1, argv + 1);
     if (fstat(IPC_CHILD_FD, &channel) < 0 || !S_ISSOCK(channel.st_mode)) {
         fputs("penstock-dataplane is a part of penstock, which starts it.\n", stderr);
         return EXIT_FAILURE;
