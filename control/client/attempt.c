@@ -84,10 +84,28 @@ void attempt_open_device(struct attempt *attempt)
                    attempt);
 }
 
+static const char *family_name(const struct endpoint *endpoint)
+{
+    return ip_is_v4(&endpoint->addr) ? "AF_INET" : "AF_INET6";
+}
+
+static void run_ipchange(struct tunnel *tunnel)
+{
+    const struct endpoint *remote = &tunnel->peer.remote;
+    char argument[96];
+
+    if (!hooks_want(tunnel->control->hooks, HOOK_IPCHANGE))
+        return;
+    snprintf(argument, sizeof(argument), "[%s]%s %u", family_name(remote),
+             ip_text(&remote->addr).text, remote->port);
+    variables_add_endpoint(&tunnel->variables, "trusted", remote);
+    tunnel_run_hook(tunnel, &(struct hook_request){HOOK_IPCHANGE, .arguments = {argument}});
+}
+
 void attempt_peer_authenticated(struct attempt *attempt)
 {
     struct address_text remote = endpoint_text(&attempt->tunnel->peer.remote);
-    const char *family = ip_is_v4(&attempt->tunnel->peer.remote.addr) ? "AF_INET" : "AF_INET6";
+    const char *family = family_name(&attempt->tunnel->peer.remote);
 
     attempt->authenticated = true;
     event_del(attempt->patience);
@@ -96,6 +114,7 @@ void attempt_peer_authenticated(struct attempt *attempt)
                    remote.text);
     else
         log_notice("Peer Connection Initiated with [%s]%s", family, remote.text);
+    run_ipchange(attempt->tunnel);
     tunnel_save(attempt->tunnel);
     if (attempt->config->client.pull)
         return;
@@ -186,6 +205,7 @@ static void on_moved(struct tunnel *tunnel, const struct endpoint *before)
     log_notice("The peer has moved from %s to %s", endpoint_text(before).text,
                endpoint_text(&tunnel->peer.remote).text);
     remember_address(attempt);
+    run_ipchange(tunnel);
 }
 
 static void on_save(struct tunnel *tunnel, struct msg_peer_record *record, struct evbuffer *out)

@@ -191,10 +191,15 @@ static void start(struct control *control)
 {
     struct client *client = control->role_state;
 
-    if (client->attempt)
+    // Such a plugin would expect to be asked, and its operator that nobody gets in without it.
+    if (control->config->tls.server && hooks_want(control->hooks, HOOK_AUTH_USER_PASS_VERIFY)) {
+        log_error("A plugin that checks passwords needs `mode server`");
+        control_stop(control, 1, "init_instance");
+    } else if (client->attempt) {
         attempt_start(client->attempt);
-    else
+    } else {
         begin_attempt(client);
+    }
 }
 
 static void restart(struct control *control, const char *reason)
