@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -55,14 +56,18 @@ def test_peers_spread_over_the_workers_and_every_queue_is_served(lab):
     assert server.status()["ports"][0]["queues"] == 8
     # A veth pair receives on the queue that the sender chose.
     switch = lab.hosts[0]
-    switch.run("tc qdisc add dev port0 clsact")
+    mask = f"{sum(1 << cpu for cpu in CPUS if cpu < 32):x}"
     for queue in range(8):
-        switch.run(f"ethtool -L port0 tx {queue + 1}")
+        switch.run("ip", "netns", "exec", switch.namespace, "sh", "-c",
+                   "cd /sys/class/net/port0/queues && echo 0 | tee tx-*/xps_cpus && "
+                   f"echo {mask} > tx-{queue}/xps_cpus")
         with fast_path(server):
             assert all(ping(client.host, SERVER_INNER) for client in clients)
     with fast_path(server), concurrent.futures.ThreadPoolExecutor() as pool:
         list(pool.map(lambda n: transfer(hosts[n], hosts[n - 1], clients[n - 1].address(), 500_000),
                       range(4)))
+    counts = dict(re.findall(r"rx_queue_(\d+)_xdp_redirect: (\d+)", server_host.run("ethtool -S eth0").stdout))
+    assert len(counts) == 8 and all(int(count) >= 12 for count in counts.values()), counts
     assert all(worker["sent_packets"] > 500 for worker in server.status()["workers"])
 
 

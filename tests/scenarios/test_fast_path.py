@@ -101,7 +101,7 @@ def test_a_client_cannot_send_from_an_address_that_is_not_its_own(lab, version, 
     assert forged == other.address() or not [p for p in capture.frames() if source in p]
 
 
-@pytest.mark.parametrize("first", [0xBFFFF000, 0xFF000000], ids=["ahead-of-need", "past-stock's"])
+@pytest.mark.parametrize("first", [0xBFFFFF00, 0xFF000000], ids=["ahead-of-need", "past-stock's"])
 def test_a_counter_near_its_limit_brings_a_new_key_and_no_nonce_repeats(lab, roles, first):
     server_host, client_host = lab.pair()
     env = {"PENSTOCK_FIRST_PACKET_ID": str(first)}
@@ -114,7 +114,7 @@ def test_a_counter_near_its_limit_brings_a_new_key_and_no_nonce_repeats(lab, rol
         def sent():
             return [(d.key_id, d.payload[4:8]) for d in capture.datagrams(False) if d.is_data]
 
-        with UdpStream(ours.host, theirs.host, theirs.address(), rate=2000) as stream:
+        with UdpStream(ours.host, theirs.host, theirs.address()) as stream:
             wait_for(lambda: ours.status()["clients"][0]["keys"] == 2, "a second key")
             wait_for(lambda: sent()[-1][0] == 1, "packets under the second key")
             stream.wait_more()
