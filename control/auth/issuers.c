@@ -13,7 +13,7 @@
 #include "control/auth/primitives.h"
 
 // A burst of handshakes shares one look at the files.
-#define FILE_INTERVAL_MS 100
+#define FILE_INTERVAL_MS 10
 #define CAPATH_INTERVAL_MS 1000
 
 static void lists_clear(struct revocation_lists *lists)
