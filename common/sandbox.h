@@ -22,6 +22,7 @@ enum sandbox_role {
     SANDBOX_DATAPLANE, // keeps CAP_IPC_LOCK, to register packet memory with ports opened later
     SANDBOX_HOOKS,
     SANDBOX_LOOKUP, // the supervisor's own process for a name look-up
+    SANDBOX_METRICS,
 };
 
 // Enters the chroot, drops to the user, and then asks to die with the parent. It covers threads

@@ -37,6 +37,18 @@ int ctl_fail(const char *format, ...)
     return 1;
 }
 
+bool ctl_parse_number(const char *option, const char *text, double least, double most,
+                      double *value)
+{
+    char *end;
+
+    *value = strtod(text, &end);
+    if (end != text && !*end && *value >= least && *value <= most)
+        return true;
+    ctl_fail("%s needs a number from %g to %g", option, least, most);
+    return false;
+}
+
 void ctl_choose(int pid)
 {
     chosen_pid = pid;

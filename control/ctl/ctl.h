@@ -3,6 +3,7 @@
 #pragma once
 
 #include <jansson.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 #define CTL_USAGE 2
@@ -24,6 +25,10 @@ json_t *ctl_ask_with(const char *command, json_t *arguments, const int *fds, uns
 // Prints "penstockctl: ..." on standard error, and returns 1.
 int ctl_fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
+// Reads an option's value. Returns false after printing the range that it must be in.
+bool ctl_parse_number(const char *option, const char *text, double least, double most,
+                      double *value);
+
 // A member of an answer, by a path such as "sent.bytes". What is absent gives NULL, 0 or "-".
 // Text comes back safe to print on a terminal, whatever a peer put in it.
 const json_t *ctl_member(const json_t *object, const char *path);
@@ -32,9 +37,15 @@ struct ctl_text ctl_string(const json_t *object, const char *path);
 // "1.5 GB", for `unit` "B".
 struct ctl_text ctl_scaled(double amount, const char *unit);
 
+int ctl_capture(int argc, char **argv);
+int ctl_doctor(int argc, char **argv);
 int ctl_kick(int argc, char **argv);
+int ctl_metrics(int argc, char **argv);
 int ctl_reload(int argc, char **argv);
 int ctl_status(int argc, char **argv);
 int ctl_nics(int argc, char **argv);
 int ctl_bind(int argc, char **argv);
 int ctl_unbind(int argc, char **argv);
+int ctl_top(int argc, char **argv);
+// The child that the supervisor starts for the `metrics` directive.
+int ctl_serve_metrics(void);

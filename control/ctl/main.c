@@ -2,6 +2,7 @@
 #include <limits.h>
 #include <string.h>
 
+#include "common/msg_metrics.h"
 #include "common/util.h"
 #include "control/ctl/ctl.h"
 
@@ -12,6 +13,11 @@ static const struct command {
     const char *purpose;
 } commands[] = {
     {"status", ctl_status, "[--json]", "show traffic, drops, ports and clients"},
+    {"top", ctl_top, "[--interval SECONDS] [--count N]", "watch clients, rates, cores and drops"},
+    {"doctor", ctl_doctor, "[--seconds N] [NAME | ADDRESS]", "find out why the tunnel is slow"},
+    {"capture", ctl_capture, "[--inner | --outer] [-w FILE] [-c COUNT] [-s BYTES] [FILTER]",
+     "write packets as pcapng"},
+    {"metrics", ctl_metrics, "", "print the counters in Prometheus's format"},
     {"kick", ctl_kick, "[--halt] NAME | ADDRESS[:PORT] | --id ID", "disconnect clients"},
     {"reload", ctl_reload, "", "apply new certificates, lists and pushes"},
     {"nics", ctl_nics, "[--json]", "list the NICs, and what each can do"},
@@ -62,6 +68,8 @@ int main(int argc, char **argv)
         return usage(stderr);
     if (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "help") == 0)
         return usage(stdout);
+    if (strcmp(argv[1], METRICS_COMMAND) == 0)
+        return ctl_serve_metrics();
     if (strcmp(argv[1], "--version") == 0)
         return puts("penstockctl " PENSTOCK_VERSION) < 0;
     for (size_t i = 0; i < ARRAY_SIZE(commands); i++) {

@@ -3,5 +3,9 @@ ctl_dependencies = [common, jansson]
 ctl_sources += files('bind.c', 'nic.c', 'nics.c')
 ctl_dependencies += paths
 
+ctl_sources += files('capture.c', 'doctor.c', 'metrics.c', 'metrics_page.c', 'pcapng.c', 'probe.c',
+                     'sample.c', 'top.c')
+ctl_dependencies += [dependency('libevent_extra'), dependency('libpcap')]
+
 programs += {'name': 'penstockctl', 'sources': ctl_sources, 'dependencies': ctl_dependencies,
              'install_dir': get_option('sbindir')}

@@ -165,7 +165,7 @@ static _Noreturn void become_child(const struct child *child, int channel, int o
 {
     // Signals sent to the whole group, as a terminal's are, must leave the order of exit to us.
     static const int ignored[] = {SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2, SIGPIPE};
-    char *argv[] = {(char *)child->path, NULL};
+    char *argv[] = {(char *)child->path, (char *)child->argument, NULL};
     int program = child->program;
     sigset_t none;
 

@@ -13,6 +13,7 @@
 struct child {
     // Set by the owner before child_init().
     const char *name;
+    const char *argument; // its only one, or NULL
     struct sandbox sandbox;
     bool patient_output; // writes to the log wait when it is behind, instead of being lost
     // The process has been reaped, after its last message. Not called after child_stop().

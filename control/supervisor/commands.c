@@ -16,6 +16,7 @@ static const struct command {
     void (*handle)(struct supervisor *supervisor, struct call *call, const json_t *request);
 } command_table[] = {
     {"status", command_status},
+    {"capture", command_capture},
     {"kick", command_kick},
     {"reload", command_reload},
 };

@@ -4,10 +4,10 @@ device_request = declare_dependency(link_with: device_request_lib, dependencies:
 supervisor_needs = [device_request, paths, jansson]
 supervisor_lib = static_library(
   'supervisor',
-  'account.c', 'child.c', 'commands.c', 'console.c', 'control.c', 'dataplane.c', 'device.c',
+  'account.c', 'capture.c', 'child.c', 'commands.c', 'console.c', 'control.c', 'dataplane.c', 'device.c',
   'device_script.c', 'files.c', 'job.c', 'kick.c', 'logger.c', 'peers.c', 'relay.c', 'reload.c',
   'requests.c', 'resolver.c', 'routes.c', 'scripts.c', 'service.c', 'sockets.c', 'status.c',
-  'store.c', 'supervisor.c', 'tun.c',
+  'store.c', 'supervisor.c', 'tun.c', 'metrics.c',
   dependencies: supervisor_needs)
 supervisor = declare_dependency(link_with: supervisor_lib, dependencies: supervisor_needs)
 

@@ -147,14 +147,24 @@ static void give_key(struct supervisor *supervisor, struct peer_key *key)
     explicit_bzero(&given, sizeof(given));
 }
 
+static void count_key(struct supervisor *supervisor, const struct peer_state *state)
+{
+    if (state->last_serial > 1)
+        supervisor->rekeys++;
+    else if (!state->peer.format.static_key)
+        supervisor->handshakes++;
+}
+
 static void on_key_new(void *supervisor, struct ipc_message *message)
 {
     const struct msg_key *key = message->body;
     struct peer *peer = peer_of(supervisor, message);
 
     if (peer &&
-        accept_message(supervisor, peer_add_key(peer, key, clock_ms(), time(NULL)), message))
+        accept_message(supervisor, peer_add_key(peer, key, clock_ms(), time(NULL)), message)) {
         give_key(supervisor, peer_find_key(peer, key->key.serial));
+        count_key(supervisor, &peer->state);
+    }
 }
 
 static void on_key_swap(void *supervisor, struct ipc_message *message)

@@ -1,4 +1,5 @@
 // The answer to `penstockctl status`, on which its other views are built too.
+#include <sys/param.h>
 #include <unistd.h>
 
 #include "control/paths/paths.h"
@@ -48,6 +49,18 @@ static json_t *device_json(const struct supervisor *supervisor)
                      "address6", prefix_json(&device->plan->address6));
 }
 
+// The number after `option` in the last line that the server pushes for it, or 0.
+static int pushed_number(const struct config *config, const char *option)
+{
+    size_t size = strlen(option);
+    int value = 0;
+
+    for (unsigned i = 0; i < config->server.push.count; i++)
+        if (strncmp(config->server.push.items[i], option, size) == 0)
+            value = (int)strtol(config->server.push.items[i] + size, NULL, 10);
+    return value;
+}
+
 // The buffer sizes are those that were configured or pushed, and 0 where the kernel chooses.
 static json_t *socket_json(const struct supervisor *supervisor)
 {
@@ -57,11 +70,13 @@ static json_t *socket_json(const struct supervisor *supervisor)
     const struct held_socket *held =
         &supervisor->sockets.held[udp ? SOCKET_UDP : SOCKET_TCP_LISTEN];
 
-    return json_pack("{sssosisi}", "transport",
+    return json_pack("{sssosisisisi}", "transport",
                      udp || config->link.transport == TRANSPORT_UDP ? "udp" : "tcp", "local",
                      endpoint_json(&held->local), "sndbuf",
                      pushed && pushed->sndbuf ? pushed->sndbuf : config->socket.sndbuf, "rcvbuf",
-                     pushed && pushed->rcvbuf ? pushed->rcvbuf : config->socket.rcvbuf);
+                     pushed && pushed->rcvbuf ? pushed->rcvbuf : config->socket.rcvbuf,
+                     "pushed_sndbuf", pushed_number(config, "sndbuf "), "pushed_rcvbuf",
+                     pushed_number(config, "rcvbuf "));
 }
 
 static void add_traffic(struct traffic *sum, const struct traffic *more)
@@ -120,10 +135,10 @@ static json_t *ports_json(const struct paths *paths)
 
     for (unsigned i = 0; paths && i < MAX_PORTS; i++)
         if (paths_port_status(paths, i, &port))
-            json_array_append_new(ports,
-                                  json_pack("{sosssssbsisi}", "name", json_text(port.name), "kind",
-                                            port.kind, "mode", port.mode, "link_up", port.link_up,
-                                            "queues", (int)port.queue_count, "mtu", (int)port.mtu));
+            json_array_append_new(ports, json_pack("{sisosssssbsisi}", "number", (int)i, "name",
+                                                   json_text(port.name), "kind", port.kind, "mode",
+                                                   port.mode, "link_up", port.link_up, "queues",
+                                                   (int)port.queue_count, "mtu", (int)port.mtu));
     return ports;
 }
 
@@ -135,6 +150,37 @@ static json_t *path_json(const struct paths *paths, struct peer_ref peer)
         path = (struct paths_peer_status){"none", "", "the dataplane is not running"};
     return json_pack("{sssososi}", "way", path.way, "interface", json_text(path.interface),
                      "reason", json_text(path.reason), "mtu", (int)path.mtu);
+}
+
+// The size, outer IP header included, of the largest packet that TCP inside the tunnel makes.
+static unsigned full_packet(const struct supervisor *supervisor, const struct msg_peer *peer)
+{
+    const struct data_format *format = &peer->format;
+    const struct cipher_info *cipher = &cipher_table[format->cipher];
+    unsigned size = supervisor->device.plan ? supervisor->device.plan->mtu : 0;
+
+    if (peer->mss)
+        size = MIN(size, peer->mss + 40);
+    size += supervisor->config->tunnel.tap ? 14 : 0;
+    size += format->framing != FRAMING_NONE && format->framing < FRAMING_STUB_V2;
+    if (format->fragment)
+        size = MIN(size, format->fragment) + 4;
+    size += format->static_key || format->epoch ? 8 : 4; // the packet id
+    if (cipher->block_size)                              // padding and IV
+        size = (size / cipher->block_size + 2) * cipher->block_size;
+    size += cipher->aead ? 16 : digest_table[format->digest].size;
+    if (!format->static_key)
+        size += format->peer_id == WIRE_PEER_ID_NONE ? 1 : 4;
+    return size + (ip_is_v4(&peer->remote.addr) ? 28 : 48);
+}
+
+static void count_path(json_t *counts, const struct paths *paths, struct peer_ref peer)
+{
+    struct paths_peer_status path;
+    json_t *count =
+        paths && paths_peer_status(paths, peer, &path) ? json_object_get(counts, path.way) : NULL;
+
+    json_integer_set(count, json_integer_value(count) + 1);
 }
 
 static json_t *client_json(const struct supervisor *supervisor, const struct peer_state *state)
@@ -158,6 +204,7 @@ static json_t *client_json(const struct supervisor *supervisor, const struct pee
     json_object_set_new(client, "connected_since", json_integer(record->connected_since));
     json_object_set_new(client, "cipher", json_string(cipher_table[peer->format.cipher].name));
     json_object_set_new(client, "mss", json_integer(peer->mss));
+    json_object_set_new(client, "full_packet", json_integer(full_packet(supervisor, peer)));
     json_object_set_new(client, "keys", json_integer(state->last_serial));
     json_object_set_new(client, "received", traffic_json(&counters->received.wire));
     json_object_set_new(client, "sent", traffic_json(&counters->sent.wire));
@@ -192,6 +239,7 @@ json_t *status_json(const struct supervisor *supervisor, bool with_clients)
                   role_of(supervisor->config), "config", file ? json_text(file) : json_null(),
                   "state", state_of(supervisor), "started",
                   (json_int_t)supervisor->process->start_time, "now_ms", (json_int_t)clock_ms());
+    json_t *by_path = json_pack("{sisisisi}", "af_xdp", 0, "dpdk", 0, "socket", 0, "tcp", 0);
     const struct peer *peer;
     unsigned count = 0;
 
@@ -203,9 +251,14 @@ json_t *status_json(const struct supervisor *supervisor, bool with_clients)
     json_object_set_new(status, "socket", socket_json(supervisor));
     add_counters(status, supervisor);
     json_object_set_new(status, "ports", ports_json(supervisor->paths));
-    for (uint32_t slot = 0; (peer = peers_next(&supervisor->peers, &slot)); count++)
+    for (uint32_t slot = 0; (peer = peers_next(&supervisor->peers, &slot)); count++) {
+        count_path(by_path, supervisor->paths, peer->state.peer.peer);
         if (clients)
             json_array_append_new(clients, client_json(supervisor, &peer->state));
+    }
+    json_object_set_new(status, "handshakes", json_integer((json_int_t)supervisor->handshakes));
+    json_object_set_new(status, "rekeys", json_integer((json_int_t)supervisor->rekeys));
+    json_object_set_new(status, "client_paths", by_path);
     json_object_set_new(status, "client_count", json_integer(count));
     if (clients)
         json_object_set_new(status, "clients", clients);

@@ -176,6 +176,8 @@ int supervisor_start(struct supervisor *supervisor)
         return -ENOMEM;
     }
     fchmod(supervisor->counters_fd, 0600);
+    if (metrics_start(supervisor) < 0)
+        return -EINVAL;
     return scripts_start(supervisor) < 0 ? -EINVAL : control_start(supervisor);
 }
 
@@ -183,6 +185,7 @@ void supervisor_free(struct supervisor *supervisor)
 {
     struct event *timers[] = {supervisor->tick, supervisor->stop_timer, supervisor->ready_timer};
 
+    metrics_stop(supervisor);
     control_free(supervisor);
     device_free(supervisor);
     dataplane_free(supervisor);

@@ -8,6 +8,7 @@
 #include "control/supervisor/control.h"
 #include "control/supervisor/dataplane.h"
 #include "control/supervisor/device.h"
+#include "control/supervisor/metrics.h"
 #include "control/supervisor/peers.h"
 #include "control/supervisor/scripts.h"
 #include "control/supervisor/sockets.h"
@@ -33,10 +34,12 @@ struct supervisor {
     int snapshot; // of `config`
     int counters_fd;
     struct counters *counters;
+    uint64_t handshakes, rekeys;
 
     struct control control;
     struct dataplane dataplane;
     struct scripts scripts;
+    struct metrics metrics;
     struct peers peers;
     struct sockets sockets;
     struct device device;
