@@ -4,6 +4,7 @@
 #include <openssl/evp.h>
 #include <stdio.h>
 
+#include "control/admin/management.h"
 #include "control/requests.h"
 
 #define CHALLENGE_PART_MAX 720 // two of these, in base64, still fit a password
@@ -130,11 +131,25 @@ static void take_username(void *arg, const char *answer)
         finish(ask, false);
 }
 
+static void take_both(void *arg, const char *username, const char *password)
+{
+    struct ask *ask = arg;
+    struct login *login = ask->login;
+
+    finish(ask,
+           copy_text(login->username, sizeof(login->username), username, strlen(username)) &&
+               copy_text(login->password, sizeof(login->password), password, strlen(password)));
+}
+
 void ask_start(struct ask *ask)
 {
     const struct login *login = ask->login;
 
     ask->login->complete = false;
+    // A front end has seen the server's challenge already, in the notice of the failure.
+    if (management_ask_password(ask->control->management, ask->type, true,
+                                ask->state ? NULL : ask->challenge, ask->echo, take_both, ask))
+        return;
     if (ask->state || (ask->challenge && login->username[0] && login->password[0]))
         prompt_response(ask);
     else if (login->username[0])
@@ -145,6 +160,8 @@ void ask_start(struct ask *ask)
 
 void ask_cancel(struct ask *ask)
 {
-    if (ask->control)
-        request_cancel(ask->control, ask);
+    if (!ask->control)
+        return;
+    request_cancel(ask->control, ask);
+    management_cancel(ask->control->management, ask);
 }

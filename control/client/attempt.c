@@ -53,6 +53,7 @@ static void check_connected(struct attempt *attempt)
     client->advance = ADVANCE_NONE;
     remotes_succeeded(&client->memory.remotes);
     remember_address(attempt);
+    frontend_connected(attempt);
     if (!attempt->resumed)
         log_notice("Initialization Sequence Completed%s",
                    attempt->route_errors ? " With Errors" : "");
@@ -68,6 +69,8 @@ static void device_ready(void *arg, const struct msg_device_ready *ready)
         client_give_up(attempt->client, 1, "init_instance");
         return;
     }
+    if (!ready->kept || attempt->resumed)
+        frontend_device_up(attempt, ready->name);
     attempt->device_ready = true;
     attempt->route_errors = ready->route_errors;
     check_connected(attempt);
@@ -80,6 +83,7 @@ void attempt_open_device(struct attempt *attempt)
     if (attempt->device_asked)
         return;
     attempt->device_asked = attempt->client->has_device = true;
+    frontend_device_asked(attempt);
     request_device(attempt->control, attempt->config, remote, peer_name(attempt), device_ready,
                    attempt);
 }
@@ -143,10 +147,18 @@ static void patience_over(evutil_socket_t fd, short events, void *arg)
 
 // ---- The tunnel's callbacks ----
 
+static void note_answer(struct attempt *attempt)
+{
+    if (!attempt->answered && !attempt->authenticated)
+        frontend_state(attempt->control, "AUTH", NULL);
+    attempt->answered = true;
+}
+
 static void on_certificate(struct tunnel *tunnel, uint32_t handshake)
 {
     struct attempt *attempt = tunnel->owner;
 
+    note_answer(attempt);
     if (attempt->config->client.pull)
         pull_certificate(attempt, handshake);
     else
@@ -288,6 +300,8 @@ static void greet_peer(struct attempt *attempt)
         static_key_use(attempt);
     else if (tunnel_connect(attempt->tunnel, &attempt->params) < 0)
         client_retry(attempt->client, "tls-error");
+    else
+        frontend_state(attempt->control, "WAIT", NULL);
 }
 
 static void on_bound(void *arg, const struct endpoint *remote, const struct endpoint *local)
@@ -304,13 +318,14 @@ static void on_bound(void *arg, const struct endpoint *remote, const struct endp
 static void on_receive(void *arg, const struct datagram *datagram)
 {
     struct attempt *attempt = arg;
-    struct tunnel *tunnel = attempt->tunnel;
+    int error;
 
     if (!dial_allows(attempt->dial, &datagram->from))
         return;
-    if (tunnel && tunnel_receive(tunnel, datagram) != -ESRCH)
-        return;
-    if (!attempt->config->client.pull && !attempt->client->leaving)
+    error = attempt->tunnel ? tunnel_receive(attempt->tunnel, datagram) : -ESRCH;
+    if (error == 0)
+        note_answer(attempt);
+    else if (error == -ESRCH && !attempt->config->client.pull)
         p2p_receive(attempt, datagram);
 }
 
@@ -386,6 +401,7 @@ struct attempt *attempt_new(struct client *client, unsigned connection)
     attempt->pushed = evbuffer_new();
     if (!attempt->config || !attempt->patience || !attempt->pushed)
         control_out_of_memory();
+    frontend_apply_choice(client, &attempt->config->link);
     if (uses_tls(attempt) && session_params_init(&attempt->params, attempt->config) < 0) {
         attempt_free(attempt);
         return NULL;

@@ -13,6 +13,7 @@
 static void end_attempt(struct client *client)
 {
     credentials_cancel(&client->credentials);
+    management_cancel(client->control->management, client);
     event_del(client->pause);
     attempt_free(client->attempt);
     client->attempt = NULL;
@@ -45,7 +46,7 @@ static void credentials_ready(void *arg)
     attempt_start(client->attempt);
 }
 
-static void begin_attempt(struct client *client)
+static void make_attempt(struct client *client)
 {
     client->advance = ADVANCE_ADDRESS;
     client->attempt = attempt_new(client, remotes_connection(&client->memory.remotes));
@@ -56,12 +57,17 @@ static void begin_attempt(struct client *client)
         control_stop(client->control, 1, "init_instance");
 }
 
-static void pause_over(evutil_socket_t fd, short events, void *arg)
+static void begin_attempt(void *arg)
 {
     struct client *client = arg;
 
     if (!client->control->stopping)
-        begin_attempt(client);
+        frontend_choose(client, make_attempt);
+}
+
+static void pause_over(evutil_socket_t fd, short events, void *client)
+{
+    begin_attempt(client);
 }
 
 void client_name_unresolved(struct client *client)
@@ -102,10 +108,14 @@ static void schedule_attempt(struct client *client)
     const struct config *config = control->config;
     struct dial_memory *memory = &client->memory;
     struct remotes *remotes = &memory->remotes;
-    unsigned pause = 0;
+    unsigned pause;
 
     log_notice("SIGUSR1[%s,%s] received, process restarting",
                strcmp(client->reason, "sigusr1") == 0 ? "hard" : "soft", client->reason);
+    frontend_state(control, "RECONNECTING",
+                   strcmp(client->reason, "sigusr1") == 0 ? "SIGUSR1" : client->reason);
+    if (!config->tunnel.persist_tun)
+        frontend_device_down(client);
     if (client->has_device)
         request_device_down(control, config->tunnel.persist_tun, client->reason, NULL, client);
     client->has_device = false;
@@ -123,6 +133,8 @@ static void schedule_attempt(struct client *client)
     }
     pause = choose_pause(client, &config->connections.items[remotes_connection(remotes)]);
     client->backoff = 0;
+    if (management_ask_hold(control->management, pause, begin_attempt, client))
+        return;
     log_info("Restart pause, %u second(s)", pause);
     timer_set_in(client->pause, pause * SECOND_MS);
 }
@@ -130,10 +142,12 @@ static void schedule_attempt(struct client *client)
 void client_tunnel_left(struct client *client)
 {
     end_attempt(client);
-    if (client->control->stopping)
+    if (client->control->stopping) {
+        frontend_device_down(client);
         control_stopped(client->control);
-    else
+    } else {
         schedule_attempt(client);
+    }
 }
 
 static void take_leave(struct client *client)
@@ -165,6 +179,7 @@ static int prepare(struct control *control)
     if (!client->pause)
         control_out_of_memory();
     credentials_init(&client->credentials, control);
+    frontend_open(client);
 
     // A bad key in any connection is reported now, before the host is changed.
     for (unsigned i = 0; i < config->connections.count; i++) {
@@ -230,6 +245,7 @@ static void destroy(struct control *control)
     if (!client)
         return;
     end_attempt(client);
+    frontend_close(client);
     credentials_clear(&client->credentials);
     remotes_clear(&client->memory.remotes);
     event_free(client->pause);

@@ -10,6 +10,7 @@
 
 #include "control/client/credentials.h"
 #include "control/client/dial.h"
+#include "control/client/frontend.h"
 #include "control/clients/limits.h"
 #include "control/tunnel.h"
 
@@ -19,6 +20,7 @@ struct client {
     struct control *control;
     struct dial_memory memory;
     struct credentials credentials;
+    struct frontend frontend;
     struct attempt *attempt; // NULL between attempts
     struct event *pause;
     bool has_device;
@@ -41,6 +43,7 @@ struct attempt {
     struct tunnel *tunnel; // to the peer; NULL while dialling, or waiting to be called
     struct event *patience;
 
+    bool answered;      // something has come from the peer
     bool authenticated; // the peer has proved who it is
     bool keyed;         // the dataplane has a key
     bool device_asked, device_ready;

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "common/file_request.h"
+#include "control/admin/management.h"
 #include "control/protocol/session.h"
 #include "control/states.h"
 
@@ -19,7 +20,7 @@ void credentials_init(struct credentials *credentials, struct control *control)
     const struct state *state = state_next(control, STATE_CREDENTIALS, NULL);
     const struct config_login *config = &control->config->login;
 
-    *credentials = (struct credentials){.control = control, .kept.retry = config->auth_retry};
+    *credentials = (struct credentials){.control = control};
     if (!state || state->size != sizeof(credentials->kept))
         return;
     memcpy(&credentials->kept, state->data, state->size);
@@ -27,7 +28,6 @@ void credentials_init(struct credentials *credentials, struct control *control)
         return;
     // After SIGHUP the files may say something new, even name another server. Only what was typed
     // is worth keeping.
-    credentials->kept.retry = config->auth_retry;
     login_forget(&credentials->kept.token);
     if (config->credentials.data)
         login_forget(&credentials->kept.login);
@@ -153,6 +153,7 @@ void credentials_take_token(struct credentials *credentials, const struct config
         snprintf(token->username, sizeof(token->username), "%s", username);
     snprintf(token->password, sizeof(token->password), "%s", config->login.auth_token);
     token->complete = token->username[0];
+    management_notify(credentials->control->management, "PASSWORD:Auth-Token:%s", token->password);
     save(credentials);
 }
 
@@ -168,25 +169,21 @@ void credentials_forget(struct credentials *credentials)
     credentials_forget_password(credentials);
 }
 
-void credentials_set_retry(struct credentials *credentials, enum config_auth_retry retry)
-{
-    credentials->kept.retry = retry;
-    save(credentials);
-}
-
 enum refusal credentials_refused(struct credentials *credentials, const struct notice *notice)
 {
+    const struct control *control = credentials->control;
+    enum config_auth_retry retry =
+        management_auth_retry(control->management, control->config->login.auth_retry);
+
     if (credentials->kept.token.complete) {
         login_forget(&credentials->kept.token);
         save(credentials);
         return REFUSAL_OF_TOKEN;
     }
-    if (credentials->kept.retry == AUTH_RETRY_NONE)
-        return REFUSAL_FINAL;
-    if (credentials->kept.retry == AUTH_RETRY_INTERACT) {
-        credentials_forget(credentials);
-        credentials->challenged = notice->kind == NOTICE_CHALLENGE &&
-                                  challenge_parse(&credentials->challenge, notice->text) == 0;
-    }
-    return REFUSAL_RETRY;
+    if (retry != AUTH_RETRY_INTERACT)
+        return retry == AUTH_RETRY_NONE ? REFUSAL_FINAL : REFUSAL_REPEAT;
+    credentials_forget(credentials);
+    credentials->challenged = notice->kind == NOTICE_CHALLENGE &&
+                              challenge_parse(&credentials->challenge, notice->text) == 0;
+    return REFUSAL_ASK;
 }

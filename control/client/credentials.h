@@ -12,7 +12,6 @@ struct credentials {
     struct {
         struct login login;
         struct login token;
-        enum config_auth_retry retry;
     } kept;
     bool challenged;
     struct challenge challenge; // to be answered at the next login
@@ -37,11 +36,11 @@ int credentials_use(struct credentials *credentials, struct session *session);
 void credentials_take_token(struct credentials *credentials, const struct config *config);
 void credentials_forget_password(struct credentials *credentials); // but not the token
 void credentials_forget(struct credentials *credentials);
-void credentials_set_retry(struct credentials *credentials, enum config_auth_retry retry);
 
 enum refusal {
     REFUSAL_FINAL,
-    REFUSAL_RETRY,
+    REFUSAL_REPEAT,   // try the same password again
+    REFUSAL_ASK,      // try again with another
     REFUSAL_OF_TOKEN, // the token is gone now, and the password has yet to be tried
 };
 

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "control/client/frontend.h"
 #include "control/client/proxy.h"
 #include "control/client/relay.h"
 #include "control/requests.h"
@@ -288,6 +289,7 @@ static void connect_begun(void *arg, int fd, const struct endpoint *local)
 static void connect_to(struct dial *dial, const struct endpoint *remote)
 {
     log_notice("Attempting to establish TCP connection with %s", endpoint_text(remote).text);
+    frontend_state(dial->control, "TCP_CONNECT", NULL);
     if (describe_socket(dial, SOCKET_TCP_OUT, remote))
         request_socket(dial->control, &dial->socket, connect_begun, dial);
 }
@@ -332,10 +334,12 @@ static void resolve(struct dial *dial, const char *host, int family,
     struct msg_resolved numeric = {.count = 1};
     struct ip_addr *address = &numeric.addresses[0].addr;
 
-    if (ip_parse(address, host) == 0 && (family == AF_UNSPEC || family == ip_family(address)))
+    if (ip_parse(address, host) == 0 && (family == AF_UNSPEC || family == ip_family(address))) {
         done(dial, &numeric);
-    else
+    } else {
+        frontend_state(dial->control, "RESOLVE", NULL);
         request_resolve(dial->control, host, family, done, dial);
+    }
 }
 
 static bool is_resolved(const struct msg_resolved *resolved, const char *host)

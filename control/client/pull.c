@@ -56,6 +56,7 @@ void pull_login(struct attempt *attempt, uint32_t handshake)
         MAX(attempt->push_deadline, clock_ms() + attempt->config->tls.hand_window * SECOND_MS);
     timer_set_in(attempt->push_timer, FIRST_PUSH_REQUEST_MS);
     attempt_peer_authenticated(attempt);
+    frontend_state(attempt->control, "GET_CONFIG", NULL);
 }
 
 // ---- Pushed options ----
@@ -130,6 +131,7 @@ static void finish_pull(struct attempt *attempt)
     }
     attempt->pulled = true;
     event_del(attempt->push_timer);
+    frontend_echo(attempt->control, attempt->config, attempt->control->config->client.echo.count);
     credentials_take_token(&attempt->client->credentials, attempt->config);
     tunnel_attach(tunnel, 0, &agreement);
     attempt_open_device(attempt);
@@ -168,8 +170,10 @@ static void take_refusal(struct attempt *attempt, const struct notice *notice)
               notice->text);
     if (refusal == REFUSAL_OF_TOKEN || notice->kind == NOTICE_CHALLENGE)
         client->advance = ADVANCE_NONE;
-    else if (client->credentials.kept.retry == AUTH_RETRY_NOINTERACT)
+    else if (refusal == REFUSAL_REPEAT)
         client->backoff = SAME_PASSWORD_PAUSE;
+    management_notify(attempt->control->management, "PASSWORD:Verification Failed: 'Auth'%s%s%s",
+                      *notice->text ? " ['" : "", notice->text, *notice->text ? "']" : "");
     if (refusal == REFUSAL_FINAL)
         client_give_up(client, 0, "auth-failure");
     else
@@ -180,10 +184,14 @@ static void take_refusal(struct attempt *attempt, const struct notice *notice)
 static void take_pending(struct attempt *attempt, const struct notice *notice)
 {
     const struct config_tls *tls = &attempt->config->tls;
+    char detail[32];
     unsigned seconds = notice->seconds ? notice->seconds : (unsigned)tls->hand_window;
 
     seconds = MIN(seconds, (unsigned)MAX(tls->reneg_sec / 2, tls->hand_window));
     log_notice("AUTH_PENDING received, extending handshake timeout to %u s", seconds);
+    snprintf(detail, sizeof(detail), "timeout %u", seconds);
+    if (!attempt->connected)
+        frontend_state(attempt->control, "AUTH_PENDING", detail);
     // Counted from the start of the handshake, so that repeating it gains a server nothing.
     attempt->push_deadline = attempt->handshake_ms + seconds * SECOND_MS;
     session_extend(attempt->tunnel->session, attempt->push_deadline);
@@ -216,16 +224,21 @@ void pull_message(struct attempt *attempt, const char *message)
     case NOTICE_INFO:
     case NOTICE_INFO_PRE:
         log_notice("Info command was pushed by server ('%s')", notice.text);
+        management_notify(attempt->control->management, "INFOMSG:%s", notice.text);
         break;
     case NOTICE_RESTART:
         log_notice("Connection reset command was pushed by server ('%s')", message);
         if (!notice.keep_password)
             credentials_forget_password(&client->credentials);
+        management_notify(attempt->control->management,
+                          "NOTIFY:info,server-pushed-connection-reset,%s", notice.text);
         client->advance = notice.advance;
         client_retry(client, "server-pushed-connection-reset");
         break;
     case NOTICE_HALT:
         log_notice("Halt command was pushed by server ('%s')", notice.text);
+        management_notify(attempt->control->management, "NOTIFY:info,server-pushed-halt,%s",
+                          notice.text);
         client_give_up(client, 0, "server-pushed-halt");
         break;
     case NOTICE_UNKNOWN:

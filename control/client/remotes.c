@@ -61,6 +61,12 @@ void remotes_set_addresses(struct remotes *remotes, const struct endpoint *addre
     memmove(remotes->addresses, addresses, remotes->address_count * sizeof(*addresses));
 }
 
+void remotes_skip(struct remotes *remotes, unsigned count)
+{
+    remotes->position = (remotes->position + count % remotes->count) % remotes->count;
+    remotes->address_count = 0;
+}
+
 void remotes_succeeded(struct remotes *remotes)
 {
     remotes->failures = 0;
@@ -75,7 +81,7 @@ void remotes_advance(struct remotes *remotes, enum remote_advance advance)
     remotes->address_count = 0;
     if (advance == ADVANCE_NONE)
         return;
-    remotes->position = (remotes->position + 1) % remotes->count;
+    remotes_skip(remotes, 1);
     remotes->failures++;
 }
 

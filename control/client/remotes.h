@@ -37,6 +37,7 @@ const struct endpoint *remotes_address(const struct remotes *remotes);
 void remotes_set_addresses(struct remotes *remotes, const struct endpoint *addresses,
                            unsigned count);
 
+void remotes_skip(struct remotes *remotes, unsigned count); // which is no failure
 void remotes_succeeded(struct remotes *remotes);
 void remotes_advance(struct remotes *remotes, enum remote_advance advance);
 

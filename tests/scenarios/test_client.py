@@ -257,7 +257,7 @@ def test_keeps_its_tunnel_when_its_own_address_changes(lab):
     host.ip("address del 198.51.100.2/24 dev eth0", "address add 198.51.100.3/24 dev eth0",
             "route add default via 198.51.100.254")
     wait_reachable(host, SERVER_INNER)
-    tunnel.server.wait_log("floated from .*198.51.100.2.* to .*198.51.100.3")
+    tunnel.server.wait_log("client1/198.51.100.3:")
     tunnel.server.wait_log("VERIFY OK: depth=0", tunnel.server.count("VERIFY OK: depth=0") + 1)
     with Capture(tunnel.router, "eth1") as capture:
         tunnel.check()

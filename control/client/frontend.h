@@ -1,0 +1,36 @@
+// What a client tells a front end, such as NetworkManager, on the management interface, and what it
+// lets one decide. Without that interface each function does nothing, or goes straight on.
+#pragma once
+
+#include "control/admin/management.h"
+#include "control/control.h"
+
+struct attempt;
+struct client;
+
+// The answers to >REMOTE and >PROXY. They hold for each address of the connection.
+struct frontend {
+    char host[256]; // empty unless it was changed
+    uint16_t port;
+    bool has_proxy;
+    char proxy_host[256];
+    struct config_proxy proxy;
+    void (*done)(struct client *client);
+
+    char device[IFNAMSIZ]; // empty unless >UPDOWN has said that it is up
+};
+
+void frontend_open(struct client *client);
+void frontend_close(struct client *client);
+
+// Asks where to go, if that is wanted and the connection is not under way. Then calls `done`.
+void frontend_choose(struct client *client, void (*done)(struct client *client));
+void frontend_apply_choice(const struct client *client, struct config_link *link);
+
+void frontend_state(struct control *control, const char *name, const char *detail);
+void frontend_device_asked(const struct attempt *attempt);
+void frontend_device_up(const struct attempt *attempt, const char *name);
+void frontend_device_down(struct client *client);
+void frontend_connected(const struct attempt *attempt);
+// Passes on the `echo` lines of `config` from number `first` on.
+void frontend_echo(struct control *control, const struct config *config, unsigned first);
