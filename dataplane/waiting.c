@@ -8,7 +8,11 @@
 #define US 1000ULL
 #define LOOK_NS (50 * US)         // between looks at the descriptors while busy
 #define PINNED_SPIN_NS (500 * US) // a pinned worker has its CPU to itself
-#define SHARED_SPIN_NS (20 * US)
+#define SHARED_SPIN_NS (10 * US)
+#define GATHER_NS (100 * US)
+#define GATHER_PACKETS 256 // a run this long needs no help
+#define BULK_WINDOW_NS (1000 * US)
+#define BULK_PACKETS 24 // in that window; a request and its answer in turn stay below it
 #define NAP_MIN_NS (20 * US)
 #define NAP_MAX_NS (1000 * US)
 
@@ -137,16 +141,46 @@ static void sleep_on_sources(struct waiting *waiting, struct worker *worker, uin
         waiting->looked_ns = clock_ns();
 }
 
+static void measure_load(struct waiting *waiting, uint64_t now_ns, unsigned packets)
+{
+    uint64_t elapsed_ns = now_ns - waiting->window_ns;
+
+    if (elapsed_ns >= BULK_WINDOW_NS) {
+        waiting->bulk = waiting->window_packets * BULK_WINDOW_NS >= BULK_PACKETS * elapsed_ns;
+        waiting->window_ns = now_ns;
+        waiting->window_packets = 0;
+    }
+    waiting->window_packets += packets;
+    waiting->run_packets += packets;
+}
+
+// Interrupt moderation, for a worker that shares its CPU. Waking for each packet of a steady stream
+// costs more than the packets do, and leaves nothing to merge.
+static bool gather(struct waiting *waiting, struct worker *worker)
+{
+    uint64_t run = waiting->run_packets;
+
+    waiting->run_packets = 0;
+    if (waiting->pinned || !waiting->bulk || run == 0 || run >= GATHER_PACKETS)
+        return false;
+    nanosleep(&(struct timespec){.tv_nsec = GATHER_NS}, NULL);
+    look(waiting, worker);
+    return true;
+}
+
 void waiting_end_round(struct waiting *waiting, struct worker *worker, unsigned packets)
 {
     uint64_t idle_ns;
 
+    measure_load(waiting, worker->now_ns, packets);
     if (packets) {
         waiting->idle_since_ns = 0;
         if (worker->now_ns > waiting->looked_ns + LOOK_NS)
             look(waiting, worker);
         return;
     }
+    if (gather(waiting, worker))
+        return;
     if (!waiting->idle_since_ns)
         waiting->idle_since_ns = worker->now_ns;
     idle_ns = worker->now_ns - waiting->idle_since_ns;

@@ -27,6 +27,10 @@ struct waiting {
         uint16_t port, queue;
     } queues[WORKER_QUEUES];
 
+    bool bulk; // packets are coming in a steady stream
+    uint64_t window_ns, window_packets;
+    uint64_t run_packets; // since the last round that found none
+
     bool armed;
     bool blind;             // one of the queues has no descriptor
     uint64_t idle_since_ns; // 0 while busy
