@@ -42,6 +42,7 @@ int ctl_doctor(int argc, char **argv);
 int ctl_kick(int argc, char **argv);
 int ctl_metrics(int argc, char **argv);
 int ctl_reload(int argc, char **argv);
+int ctl_speed(int argc, char **argv);
 int ctl_status(int argc, char **argv);
 int ctl_nics(int argc, char **argv);
 int ctl_bind(int argc, char **argv);

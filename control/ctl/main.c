@@ -23,6 +23,7 @@ static const struct command {
     {"nics", ctl_nics, "[--json]", "list the NICs, and what each can do"},
     {"bind", ctl_bind, "[--force] [--hugepages MB] NIC...", "give NICs to DPDK"},
     {"unbind", ctl_unbind, "NIC...", "give NICs back to the kernel"},
+    {"speed", ctl_speed, "[--json] [--cipher NAME] [--size N]", "time the ciphers on this CPU"},
 };
 
 static int usage(FILE *to)

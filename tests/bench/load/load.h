@@ -12,6 +12,8 @@
 #define CLIENTS_MAX 60000
 #define FIRST_PORT 2000
 
+#define TRAIN_MAX 4096
+
 // What each packet needs of a client, kept small so that thousands stay in cache.
 struct client_data {
     struct channel_key *key; // for sending; NULL until it is connected
@@ -57,7 +59,8 @@ enum traffic_kind {
 struct command {
     enum traffic_kind kind;
     unsigned clients, parallel;
-    unsigned size; // of the inner IP packet; 0 for IMIX
+    unsigned size;  // of the inner IP packet; 0 for IMIX
+    unsigned train; // packets to make ahead and send at once; 0 for a steady flow
     double seconds, rate;
     uint32_t to;
 };

@@ -10,7 +10,7 @@
 #include "control/auth/tls.h"
 #include "tests/bench/load/load.h"
 
-#define BUFFERS 8191
+#define BUFFERS 16383
 #define ARP_PATIENCE_MS 10000
 #define INNER_MIN 28
 #define INNER_MAX 1500
@@ -20,7 +20,8 @@ static const char usage[] =
     "                     [--config CLIENT.CONF] [--sources PREFIX] < COMMANDS\n"
     "The first DPDK port faces the server, and the second is on its LAN. Commands, one a line:\n"
     "  connect clients=N [parallel=N] [seconds=S]\n"
-    "  up | down | across     [clients=N] [size=BYTES|imix] [rate=PPS] [seconds=S] [to=ADDRESS]\n"
+    "  up | down | across     [clients=N] [size=BYTES|imix] [rate=PPS | train=N] [seconds=S]\n"
+    "                         [to=ADDRESS]\n"
     "  plain | esp            the same, for programs other than OpenVPN servers\n"
     "  hellos | garbage | forged  rate=PPS [clients=N] [size=BYTES] [seconds=S]\n"
     "  forget\n"
@@ -149,6 +150,8 @@ static bool parse_argument(char *word, struct command *command)
         return parse_count(word, 1, CLIENTS_MAX, &command->clients);
     if (strcmp(name, "parallel") == 0)
         return parse_count(word, 1, CLIENTS_MAX, &command->parallel);
+    if (strcmp(name, "train") == 0)
+        return parse_count(word, 8 * WIRE_BURST, TRAIN_MAX, &command->train);
     if (strcmp(name, "seconds") == 0)
         return parse_number(word, 0.001, 3600, &command->seconds);
     if (strcmp(name, "rate") == 0)
@@ -212,6 +215,8 @@ static bool run_traffic(struct load *load, const struct command *command)
 
     if (uses_clients && (command->clients == 0 || command->clients > load->started))
         return complain("Connect that many clients first", "");
+    if (command->train && command->rate > 0)
+        return complain("Trains have no rate", "");
     if (flood && command->rate == 0)
         return complain("This command needs a rate", "");
     if (!flood && kind != TRAFFIC_DOWN && kind != TRAFFIC_ACROSS && !command->to)

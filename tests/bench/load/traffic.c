@@ -21,6 +21,8 @@ struct run {
     uint64_t made, random;
     uint64_t sent, offers, refusals;
     uint64_t received, checked, wrong;
+    uint64_t timed; // packets received in `timed_seconds`
+    double timed_seconds;
     struct aead_key esp_key;
     uint8_t pattern[WIRE_FRAME_MAX];
     uint16_t pattern_sums[WIRE_FRAME_MAX]; // of its first so many bytes, in host order
@@ -240,13 +242,89 @@ static void make_burst(struct run *run, struct rte_mbuf **frames)
     }
 }
 
+static struct wire *way_in(const struct run *run)
+{
+    enum traffic_kind kind = run->command->kind;
+
+    return kind == TRAFFIC_DOWN || kind == TRAFFIC_PLAIN ? &run->load->lan : &run->load->wan;
+}
+
+static struct wire *way_out(const struct run *run)
+{
+    enum traffic_kind kind = run->command->kind;
+    bool to_lan = (kind == TRAFFIC_UP || kind == TRAFFIC_ESP) && run->load->lan.present;
+
+    return to_lan ? &run->load->lan : &run->load->wan;
+}
+
+// Sends `frames`, and collects what comes out into `back`, doing nothing else. The clock starts a
+// quarter of the way through, when the other program is awake and has just emptied a burst, and
+// stops at the last arrival. Returns how many came.
+static unsigned time_train(struct run *run, struct rte_mbuf **frames, struct rte_mbuf **back,
+                           unsigned count)
+{
+    uint16_t in = way_in(run)->port, out = way_out(run)->port;
+    unsigned sent = 0, arrived = 0, untimed = 0;
+    double start = 0, latest = seconds_now();
+
+    while (arrived < count && seconds_now() < latest + DRAIN_SECONDS) {
+        if (sent < count)
+            sent += rte_eth_tx_burst(in, 0, frames + sent, RTE_MIN(count - sent, 4U * WIRE_BURST));
+
+        unsigned more = rte_eth_rx_burst(out, 0, back + arrived, WIRE_BURST);
+
+        arrived += more;
+        if (more > 0) {
+            latest = seconds_now();
+        } else if (untimed == 0 && arrived >= count / 4) {
+            untimed = arrived;
+            start = latest;
+        }
+    }
+    rte_pktmbuf_free_bulk(frames + sent, count - sent);
+    run->sent += sent;
+    if (untimed > 0) {
+        run->timed += arrived - untimed;
+        run->timed_seconds += latest - start;
+    }
+    return arrived;
+}
+
+// Making a packet costs as much as forwarding it, so one core cannot saturate another with a steady
+// flow. It can with packets that it has made beforehand.
+static void send_trains(struct run *run)
+{
+    static struct rte_mbuf *frames[TRAIN_MAX], *back[TRAIN_MAX + WIRE_BURST];
+    unsigned count = run->command->train / WIRE_BURST * WIRE_BURST;
+    struct wire *out = way_out(run);
+    double end = seconds_now() + run->command->seconds;
+
+    while (seconds_now() < end && !load_interrupted &&
+           rte_pktmbuf_alloc_bulk(wire_pool, frames, count) == 0) {
+        for (unsigned i = 0; i < count; i += WIRE_BURST)
+            make_burst(run, frames + i);
+
+        unsigned kept = wire_sift(out, back, time_train(run, frames, back, count));
+
+        for (unsigned i = 0; i < kept; i++) {
+            if (out == &run->load->wan)
+                take_from_wan(run->load, run, back[i]);
+            else
+                take_from_lan(run, back[i]);
+        }
+        rte_pktmbuf_free_bulk(back, kept);
+        clients_tick(run->load);
+        while (serve(run->load, run) && seconds_now() < end)
+            continue;
+    }
+}
+
 // What a port will not take is offered again, so on memif the receiver sets the pace.
-static void send_for_a_while(struct run *run)
+static void send_steadily(struct run *run)
 {
     const struct command *command = run->command;
     struct load *load = run->load;
-    bool on_lan = command->kind == TRAFFIC_DOWN || command->kind == TRAFFIC_PLAIN;
-    uint16_t port = on_lan ? load->lan.port : load->wan.port;
+    uint16_t port = way_in(run)->port;
     struct rte_mbuf *frames[WIRE_BURST];
     unsigned next = WIRE_BURST;
     double start = seconds_now(), elapsed = 0;
@@ -277,6 +355,8 @@ static void send_for_a_while(struct run *run)
         elapsed = seconds_now() - start;
     }
     rte_pktmbuf_free_bulk(frames + next, WIRE_BURST - next);
+    run->timed = run->received;
+    run->timed_seconds = elapsed;
 }
 
 bool traffic_run(struct load *load, const struct command *command)
@@ -288,15 +368,15 @@ bool traffic_run(struct load *load, const struct command *command)
         run.pattern_sums[i] = be16toh(checksum_fold(checksum_sum(run.pattern, i)));
     }
     aead_key_init(load->crypto, &run.esp_key, CIPHER_AES_256_GCM, (const uint8_t[32]){0});
-    send_for_a_while(&run);
-
-    uint64_t in_time = run.received;
-
+    if (command->train)
+        send_trains(&run);
+    else
+        send_steadily(&run);
     for (double end = seconds_now() + DRAIN_SECONDS; seconds_now() < end;)
         serve(load, &run);
     printf("{\"sent\": %" PRIu64 ", \"received\": %" PRIu64 ", \"received_pps\": %.0f, "
            "\"checked\": %" PRIu64 ", \"wrong\": %" PRIu64 ", \"port_full\": %.3f}\n",
-           run.sent, run.received, (double)in_time / command->seconds, run.checked, run.wrong,
-           run.offers ? (double)run.refusals / (double)run.offers : 0);
+           run.sent, run.received, run.timed ? (double)run.timed / run.timed_seconds : 0,
+           run.checked, run.wrong, run.offers ? (double)run.refusals / (double)run.offers : 0);
     return run.wrong == 0;
 }

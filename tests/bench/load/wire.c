@@ -102,9 +102,8 @@ static void take_arp(struct wire *wire, const struct rte_mbuf *frame)
         send_arp(wire, RTE_ARP_OP_REPLY, &sender, be32toh(arp.arp_data.arp_sip));
 }
 
-unsigned wire_receive(struct wire *wire, struct rte_mbuf **frames)
+unsigned wire_sift(struct wire *wire, struct rte_mbuf **frames, unsigned count)
 {
-    unsigned count = wire->present ? rte_eth_rx_burst(wire->port, 0, frames, WIRE_BURST) : 0;
     unsigned kept = 0;
 
     for (unsigned i = 0; i < count; i++)
@@ -124,6 +123,13 @@ unsigned wire_receive(struct wire *wire, struct rte_mbuf **frames)
         rte_pktmbuf_free(frames[i]);
     }
     return kept;
+}
+
+unsigned wire_receive(struct wire *wire, struct rte_mbuf **frames)
+{
+    if (!wire->present)
+        return 0;
+    return wire_sift(wire, frames, rte_eth_rx_burst(wire->port, 0, frames, WIRE_BURST));
 }
 
 void wire_send_udp(struct wire *wire, const struct flow *flow, const void *payload, size_t size)

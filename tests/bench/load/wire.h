@@ -36,6 +36,8 @@ void wire_ask_gateway(struct wire *wire);
 
 // Sees to ARP, and returns the frames that hold IPv4 with at least a UDP header's worth after it.
 unsigned wire_receive(struct wire *wire, struct rte_mbuf **frames);
+// The same for frames that the caller has taken from the port.
+unsigned wire_sift(struct wire *wire, struct rte_mbuf **frames, unsigned count);
 
 // Sends one datagram, or drops it if the port stays full.
 void wire_send_udp(struct wire *wire, const struct flow *flow, const void *payload, size_t size);

@@ -1,0 +1,123 @@
+"""Measures Penstock and its peers in turn, in network namespaces on this machine."""
+
+import argparse
+import json
+import os
+import platform
+import re
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Callable
+
+from harness import PENSTOCK, STOCK, Lab
+
+from . import chart, crowds, packets, streams
+from .results import Bench
+
+ROWS: dict[str, Callable[[Bench, Lab], None]] = {
+    row.__name__.replace("_", "-"): row for row in (
+        streams.tun, streams.tap, packets.bypass, packets.small, streams.cpu, streams.latency,
+        streams.idle, streams.formats, streams.long_link, streams.shaper, crowds.scale,
+        crowds.flood)}
+CHARTED = [streams.TUN_STREAM, packets.bypass_work("encrypt", "64"),
+           packets.bypass_work("encrypt", "1420")]
+DOCS = Path(__file__).resolve().parents[2] / "docs"
+DOCS_START, DOCS_END = "<!-- scripts/bench --docs writes from here -->\n", "<!-- to here -->"
+
+
+def executable(text: str) -> str:
+    path = shutil.which(text)
+    if not path:
+        raise argparse.ArgumentTypeError(f"{text} is not a program")
+    return os.path.abspath(path)
+
+
+def positive(text: str) -> int:
+    if not text.isdigit() or not 0 < int(text) <= 50000:
+        raise argparse.ArgumentTypeError(f"{text} is not a number from 1 to 50000")
+    return int(text)
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="scripts/bench", description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        epilog="rows:\n" + "\n".join(f"  {name:11}{row.__doc__}" for name, row in ROWS.items()))
+    parser.add_argument("rows", nargs="*", metavar="ROW", help="all of them, if none is named")
+    parser.add_argument("--rounds", type=positive, default=3)
+    parser.add_argument("--seconds", type=positive, default=2, help="of each TCP stream")
+    parser.add_argument("--clients", type=positive, default=10000, help="in the rows with many")
+    parser.add_argument("--wireguard-go", type=executable, metavar="PATH")
+    parser.add_argument("--ipsec-secgw", type=executable, metavar="PATH")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="write every sample here")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="write an SVG chart here")
+    parser.add_argument("--docs", action="store_true",
+                        help="put the tables and the chart into docs/performance.md")
+    options = parser.parse_intermixed_args()
+    for name in options.rows:
+        if name not in ROWS:
+            parser.error(f"there is no row called {name}; there are {', '.join(ROWS)}")
+    if not PENSTOCK.is_penstock:
+        parser.error("PENSTOCK_BUILD must be a build folder")
+    return options
+
+
+def describe_machine() -> str:
+    fields = dict(re.findall(r"^(.+?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
+    stock = subprocess.run([STOCK.path, "--version"], capture_output=True, text=True).stdout.split()
+    return (f"{len(os.sched_getaffinity(0))} CPUs of {fields['model name']} "
+            f"(family {fields['cpu family']}, model {fields['model']}), "
+            f"Linux {platform.release().split('-')[0]}, {' '.join(stock[:2])}")
+
+
+def run_row(bench: Bench, name: str) -> bool:
+    """A row that fails does not stop the others."""
+    try:
+        with Lab() as lab:
+            try:
+                ROWS[name](bench, lab)
+            except AssertionError:
+                for process, log in lab.logs(8).items():
+                    print(f"--- {process}\n{log}", file=sys.stderr)
+                raise
+    except (AssertionError, OSError, subprocess.SubprocessError) as error:
+        bench.note(f"The row {name} FAILED: {' '.join(str(error).split())}")
+        return False
+    return True
+
+
+def write_docs(bench: Bench) -> None:
+    page = DOCS / "performance.md"
+    before, rest = page.read_text().split(DOCS_START)
+    page.write_text(before + DOCS_START + bench.as_markdown() + rest[rest.index(DOCS_END):])
+    (DOCS / "performance.svg").write_text(chart.draw(bench, CHARTED))
+
+
+def main() -> int:
+    options = parse()
+    bench = Bench(options.rounds, options.seconds, options.clients, options.wireguard_go,
+                  options.ipsec_secgw, describe_machine())
+    names = options.rows or list(ROWS)
+    start, succeeded = time.monotonic(), True
+    for index, name in enumerate(names, 1):
+        print(f"[{index}/{len(names)}, {time.monotonic() - start:.0f} s] {name}: "
+              f"{ROWS[name].__doc__}", flush=True)
+        succeeded &= run_row(bench, name)
+    print(f"\n{bench.as_markdown()}", end="")
+    if options.json:
+        options.json.write_text(json.dumps(bench.as_json(), indent=1) + "\n")
+    if options.chart:
+        options.chart.write_text(chart.draw(bench, CHARTED))
+    if options.docs:
+        write_docs(bench)
+    return 0 if succeeded else 1
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except KeyboardInterrupt:
+        sys.exit(130)
