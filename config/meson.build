@@ -8,7 +8,12 @@ config_lib = static_library(
   dependencies: common)
 config = declare_dependency(link_with: config_lib, dependencies: common)
 
-config_tools_lib = static_library('config_tools', 'genkey.c', 'tools.c',
+config_tools_lib = static_library('config_tools', 'gateway.c', 'genkey.c', 'tools.c',
                                   dependencies: [config, libssl, libcrypto])
 config_tools = declare_dependency(link_with: config_tools_lib,
                                   dependencies: [config, libssl, libcrypto])
+
+executable('directive-reference', 'reference.c', dependencies: config)
+
+unit_tests += [['config_syntax', config], ['config_settings', config], ['config_runtime', config]]
+fuzz_targets += [['config', config], ['pushed_options', config]]

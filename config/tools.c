@@ -169,6 +169,8 @@ int config_run_tool(const struct config *config)
         return show_groups();
     case TOOL_SHOW_ENGINES:
         return show_engines();
+    case TOOL_SHOW_GATEWAY:
+        return tool_show_gateway(config);
     case TOOL_MKTUN:
     case TOOL_RMTUN:
         return set_persistence(config, config->tool.kind == TOOL_MKTUN);

@@ -4,3 +4,4 @@
 #include "config/config.h"
 
 int tool_genkey(const struct config *config);
+int tool_show_gateway(const struct config *config);

@@ -24,6 +24,7 @@ static const struct command {
     {"bind", ctl_bind, "[--force] [--hugepages MB] NIC...", "give NICs to DPDK"},
     {"unbind", ctl_unbind, "NIC...", "give NICs back to the kernel"},
     {"speed", ctl_speed, "[--json] [--cipher NAME] [--size N]", "time the ciphers on this CPU"},
+    {"check", ctl_check, "FILE [--OPTION ...]", "find errors, and say what takes the fast path"},
 };
 
 static int usage(FILE *to)

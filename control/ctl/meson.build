@@ -6,6 +6,8 @@ ctl_dependencies += paths
 ctl_sources += files('capture.c', 'doctor.c', 'metrics.c', 'metrics_page.c', 'pcapng.c', 'probe.c',
                      'sample.c', 'top.c')
 ctl_dependencies += [dependency('libevent_extra'), dependency('libpcap')]
+ctl_sources += files('check.c')
+ctl_dependencies += auth
 
 programs += {'name': 'penstockctl', 'sources': ctl_sources, 'dependencies': ctl_dependencies,
              'install_dir': get_option('sbindir')}

@@ -9,3 +9,6 @@ programs += {
   'dependencies': [hooks, libcrypto, cc.find_library('dl', required: false)],
   'install_dir': libexec,
 }
+
+unit_tests += [['hook_requests', hooks]]
+fuzz_targets += [['hook_request', hooks]]

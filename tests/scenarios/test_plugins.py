@@ -1,0 +1,171 @@
+"""The plugin interface: Debian's plugins, and a probe that is run under stock too."""
+
+import functools
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from harness import PENSTOCK, SERVER_INNER, STOCK, UdpStream, ping, wait_for
+
+REFUSED = "AUTH_FAILED"
+
+
+@functools.cache
+def compiled_probe(api):
+    with tempfile.NamedTemporaryFile() as output:
+        subprocess.run(["cc", "-shared", "-fPIC", f"-DAPI={api}", "-o", output.name,
+                        Path(__file__).with_name("probe_plugin.c")], check=True)
+        return Path(output.name).read_bytes()
+
+
+def probe(lab, api, notes="notes"):
+    """The directive that loads it."""
+    (lab.directory / f"probe{api}.so").write_bytes(compiled_probe(api))
+    return f"plugin ./probe{api}.so {notes}\n"
+
+
+def log_in(lab, host, user, password, *, wait=True):
+    lab.write(f"{user}.login", f"{user}\n{password}\n", 0o600)
+    return lab.client(STOCK, host, f"auth-user-pass {user}.login\nexplicit-exit-notify",
+                      identity=user, wait=wait)
+
+
+def assert_refused(lab, host, user, password):
+    client = log_in(lab, host, user, password, wait=False)
+    client.wait_log(REFUSED)
+    assert "PUSH_REPLY" not in client.log()
+    client.stop()
+
+
+@pytest.mark.parametrize("api", [1, 2, 3])
+def test_a_plugin_is_called_as_stock_calls_it(lab, api):
+    def calls(kind):
+        server_host, client_host = lab.pair()
+        notes = lab.directory / f"{kind.name}.notes"
+        notes.unlink(missing_ok=True)
+        server = lab.server(kind, server_host, probe(lab, api, notes) + "user nobody")
+        client = log_in(lab, client_host, "client1", "good")
+        assert client.address() == f"10.8.0.7{api}"
+        assert ping(client_host, SERVER_INNER)
+        server.stop()
+        assert api != 3 or "PLUGIN probe: probe is open" in server.log()
+        # Stock frees a client's context before it forgets the address, and we do so after.
+        return sorted(notes.read_text().splitlines(), key=lambda line: line.startswith("forget"))
+
+    ours, stocks = calls(PENSTOCK), calls(STOCK)
+    assert ours == stocks and len(ours) >= 10
+
+
+def test_every_deferred_plugin_must_accept(lab):
+    server_host, hosts = lab.switched(3)
+    lab.server(PENSTOCK, server_host, probe(lab, 1) + probe(lab, 2))
+    assert_refused(lab, hosts[0], "first", "defer-10")
+    assert_refused(lab, hosts[1], "second", "defer-01")
+    assert log_in(lab, hosts[2], "third", "defer-11").address() == "10.8.0.72"
+
+
+@pytest.mark.parametrize("fault", ["hang", "crash"])
+def test_a_faulty_plugin_fails_one_login_and_no_tunnel(lab, fault):
+    server_host, hosts = lab.switched(3)
+    lab.write("settings", "#!/bin/sh\necho ifconfig-push 10.8.0.$((${#username} + 10)) "
+              '255.255.255.0 > "$1"\n', 0o755)
+    server = lab.server(PENSTOCK, server_host, probe(lab, 1) + "hand-window 4\n"
+                        "script-security 2\nclient-connect settings")
+    log_in(lab, hosts[0], "early", "good")
+    with UdpStream(hosts[0], server_host, SERVER_INNER) as stream:
+        victim = log_in(lab, hosts[1], "victim", fault, wait=False)
+        server.wait_log("will be loaded again")
+        victim.stop(9)
+        log_in(lab, hosts[2], "late", "good")
+    stream.assert_perfect()
+    assert "PUSH_REPLY" not in victim.log()
+
+
+@pytest.mark.parametrize("plugin, cause", [
+    ("./missing.so", "No such file"),
+    ("/usr/lib/x86_64-linux-gnu/libz.so.1", "not an OpenVPN plugin"),
+    ("openvpn-plugin-auth-pam.so", "failed to initialize"),
+])
+def test_a_plugin_that_cannot_be_loaded_stops_the_start(lab, plugin, cause):
+    host, _ = lab.pair()
+    server = lab.server(PENSTOCK, host, f"plugin {plugin}", wait=False)
+    server.deaths_expected = 1
+    assert server.wait() != 0
+    assert cause in server.log() and server.count(r"server\.conf:\d+: plugin") == 1
+    assert "tun0" not in server.log()
+
+
+@pytest.mark.parametrize("extra", ["", "setenv deferred_auth_pam 1"], ids=["blocking", "deferred"])
+def test_auth_pam(lab, extra):
+    # Only root can run this, which shows that the plugin's helper has kept its rights.
+    check = lab.write("check",
+                      '#!/bin/sh\n[ "$PAM_USER:$(tr -d "\\0")" = "alice:s3cret" ]\n', 0o700)
+    lab.write("pam.d/vpn", f"auth required pam_exec.so expose_authtok quiet {check}\n"
+                           "account required pam_permit.so\n")
+    server_host, hosts = lab.switched(2)
+    lab.server(PENSTOCK, server_host,
+               f"plugin openvpn-plugin-auth-pam.so vpn\nuser nobody\n{extra}",
+               mounts={"/etc/pam.d": lab.directory / "pam.d"})
+    assert_refused(lab, hosts[0], "bob", "s3cret")
+    log_in(lab, hosts[1], "alice", "s3cret")
+    assert ping(hosts[1], SERVER_INNER)
+
+
+def test_down_root(lab, roles):
+    lab.write("down", '#!/bin/sh\necho "$(id -u) $dev $1" > down.out\n', 0o755)
+    line = 'plugin openvpn-plugin-down-root.so "./down mine"\nuser nobody\ngroup nogroup'
+    tunnel = lab.tunnel(roles, **{"server" if roles.server is PENSTOCK else "client": line})
+    tunnel.check()
+    assert tunnel.penstock.stop() == 0
+    assert (lab.directory / "down.out").read_text() == "0 tun0 mine\n"
+
+
+def start_directory(lab, host):
+    """An LDAP server that knows alice."""
+    (lab.directory / "ldap").mkdir()
+    lab.write("slapd.conf", """
+        include /etc/ldap/schema/core.schema
+        database ldif
+        suffix "o=example"
+        directory ldap
+    """)
+    lab.write("people.ldif", """
+        dn: o=example
+        objectClass: organization
+        o: example
+
+        dn: cn=alice,o=example
+        objectClass: person
+        cn: alice
+        sn: alice
+        userPassword: s3cret
+    """)
+    host.run("slapadd", "-f", "slapd.conf", "-l", "people.ldif")
+    slapd = lab.start(host, "slapd", "-d", "0", "-f", "slapd.conf", "-h", "ldap://127.0.0.1/")
+    wait_for(lambda: host.listens(389), "slapd to listen")
+    return slapd
+
+
+def test_auth_ldap(lab):
+    server_host, hosts = lab.switched(2)
+    start_directory(lab, server_host)
+    lab.write("ldap.conf", """
+        <LDAP>
+            URL ldap://127.0.0.1
+            Timeout 15
+        </LDAP>
+        <Authorization>
+            BaseDN "o=example"
+            SearchFilter "(cn=%u)"
+            RequireGroup false
+        </Authorization>
+    """)
+    server = lab.server(PENSTOCK, server_host,
+                        "plugin /usr/lib/openvpn/openvpn-auth-ldap.so ldap.conf\nuser nobody")
+    assert_refused(lab, hosts[0], "alice", "wrong")
+    log_in(lab, hosts[1], "alice", "s3cret")
+    assert ping(hosts[1], SERVER_INNER)
+    server.stop()
+    assert server.count("PLUGIN_CALL: .* failed") == 1

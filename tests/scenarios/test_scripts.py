@@ -1,0 +1,193 @@
+"""Scripts: those of the device beside stock's, their rights, and faults in them."""
+
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+from harness import PENSTOCK, SERVER_INNER, STOCK, Roles, UdpStream, ping, wait_for
+
+DEVICE_SCRIPTS = "script-security 2\n" + "".join(
+    f'{name} "./note \'my argument\'"\n' for name in ["up", "route-up", "route-pre-down", "down"])
+PUSHES = """
+    server-ipv6 fd00:8::/64
+    route 10.9.0.0 255.255.0.0
+    push "route 10.7.0.0 255.255.0.0 vpn_gateway 5"
+    push "route-ipv6 fd00:7::/48"
+    push "dhcp-option DNS 10.8.0.1"
+    push "dhcp-option DOMAIN example.net"
+    push "dns server 2 address 10.8.0.3"
+    push "dns server 1 address 10.8.0.2:53 fd00:8::53"
+    push "dns search-domains a.example b.example"
+    push "setenv-safe SITE berlin"
+"""
+# They differ from run to run, or are left over from stock's handshake.
+UNSTEADY = re.compile(r"(daemon_pid|daemon_start_time|config|PWD|tls_\w+|X509_\w+)=")
+
+
+def note_calls(lab):
+    """Returns a function that takes the calls so far: each one's heading and variables."""
+    lab.write("note", """
+        #!/bin/sh
+        { echo "$script_type $(id -u) $(printf "<%s>" "$@")"; env; echo; } >> calls
+    """, 0o755)
+    calls = lab.write("calls", "", 0o666)
+
+    def take():
+        blocks = [block.splitlines() for block in calls.read_text().split("\n\n") if block]
+        calls.write_text("")
+        return [(lines[0], sorted(line for line in lines[1:] if not UNSTEADY.match(line)))
+                for lines in blocks]
+    return take
+
+
+@pytest.mark.parametrize("end", ["server", "client"])
+def test_device_scripts_get_what_stock_gives(lab, end):
+    take = note_calls(lab)
+
+    def calls(kind):
+        lines = {"server": PUSHES, "client": "ipchange note\n" if end == "client" else ""}
+        lines[end] += DEVICE_SCRIPTS + "user nobody\nsetenv mine 'a b'"
+        roles = Roles(**{"server": STOCK, "client": STOCK, end: kind})
+        tunnel = lab.tunnel(roles, routed=True, **lines)
+        getattr(tunnel, end).stop()
+        return take()
+
+    ours, stocks = calls(PENSTOCK), calls(STOCK)
+    assert [heading for heading, _ in ours] == [heading for heading, _ in stocks]
+    assert len(ours) == (4 if end == "server" else 5)
+    for (heading, mine), (_, theirs) in zip(ours, stocks):
+        assert mine == theirs, heading
+
+
+def test_update_resolv_conf(lab):
+    lab.write("sbin/resolvconf",
+              '#!/bin/sh\n{ echo "$*"; [ $1 = -d ] || cat; } >> resolver\n', 0o755)
+    server_host, client_host = lab.pair()
+    lab.server(STOCK, server_host, """
+        push "dhcp-option DNS 10.8.0.1"
+        push "dhcp-option DOMAIN example.net"
+        push "dhcp-option DOMAIN $(reboot)"
+    """)
+    client = lab.client(PENSTOCK, client_host, """
+        script-security 2
+        up /etc/openvpn/update-resolv-conf
+        down /etc/openvpn/update-resolv-conf
+    """, mounts={"/sbin": lab.directory / "sbin"})
+    client.stop()
+    assert (lab.directory / "resolver").read_text() == \
+        "-a tun0.openvpn\nsearch example.net\nnameserver 10.8.0.1\n-d tun0.openvpn\n"
+
+
+@pytest.mark.parametrize("level, status, message", [(1, 0, "script-security 2"),
+                                                    (2, 3, "error status: 3")])
+def test_an_up_script_that_fails_ends_the_daemon(lab, level, status, message):
+    host, _ = lab.pair()
+    lab.write("up", f"#!/bin/sh\ntouch ran\nexit {status}\n", 0o755)
+    server = lab.server(PENSTOCK, host, f"script-security {level}\nup up", wait=False)
+    assert server.wait() != 0
+    assert message in server.log() and "tun0" not in host.devices()
+    assert (lab.directory / "ran").exists() == (level == 2)
+
+
+def test_tls_verify_asks_an_ocsp_responder(lab):
+    server_host, hosts = lab.switched(2)
+    rows = [f"{state}\t491231235959Z\t{when}\t{serial:0{-(-serial.bit_length() // 8) * 2}X}"
+            f"\tunknown\t/CN={name}\n"
+            for name, state, when in [("client1", "V", ""), ("client2", "R", "200101000000Z")]
+            for serial in [lab.keys.certificate(name).serial_number]]
+    lab.write("index.txt", "".join(rows))
+    lab.start(server_host, "openssl", "ocsp", "-index", "index.txt", "-port", "8888",
+              "-CA", "keys/ca.crt", "-rsigner", "keys/ca.crt", "-rkey", "keys/ca.key")
+    wait_for(lambda: server_host.listens(8888), "the responder")
+    lab.write("ocsp", """
+        #!/bin/sh
+        [ "$1" = 0 ] || exit 0
+        openssl ocsp -issuer keys/ca.crt -CAfile keys/ca.crt -url http://127.0.0.1:8888 \\
+            -serial "$tls_serial_0" -cert "$peer_cert" | grep -c ': good$' | grep -qx 2
+    """, 0o755)
+    server = lab.server(PENSTOCK, server_host, "script-security 2\ntls-verify ocsp\n"
+                                               "tls-export-cert .")
+    revoked = lab.client(STOCK, hosts[1], identity="client2", wait=False)
+    lab.client(STOCK, hosts[0])
+    assert ping(hosts[0], SERVER_INNER)
+    server.wait_log(r"Failed running command \(--tls-verify\)")
+    assert "PUSH_REPLY" not in revoked.log()
+
+
+def test_tls_crypt_v2_verify_sees_the_metadata(lab):
+    server_host, hosts = lab.switched(2)
+    generate = [PENSTOCK.path, "--tls-crypt-v2", "v2.key", "--genkey"]
+    server_host.run(*generate[:1], "--genkey", "tls-crypt-v2-server", "v2.key")
+    server_host.run(*generate, "tls-crypt-v2-client", "staff.key", "c3RhZmY=")
+    server_host.run(*generate, "tls-crypt-v2-client", "other.key")
+    lab.write("verify",
+              '#!/bin/sh\n[ "$metadata_type $(cat "$metadata_file")" = "0 staff" ]\n', 0o755)
+    server = lab.server(PENSTOCK, server_host, "tls-crypt-v2 v2.key\nscript-security 2\n"
+                                               "tls-crypt-v2-verify verify")
+    other = lab.client(STOCK, hosts[1], "tls-crypt-v2 other.key", identity="client2", wait=False)
+    lab.client(STOCK, hosts[0], "tls-crypt-v2 staff.key")
+    server.wait_log(r"Failed running command \(--tls-crypt-v2-verify\)")
+    assert "VERIFY OK" not in other.log()
+
+
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().split()[2] != "Z"
+    except FileNotFoundError:
+        return False
+
+
+def hanging_server(lab, host, more=""):
+    """Its client-connect script hangs for client2, in a child whose id it leaves in `hung`."""
+    (lab.directory / "tmp").mkdir()
+    lab.write("connect", """
+        #!/bin/sh
+        [ $common_name != client2 ] || { sleep 60 & echo $! > hung; wait; }
+    """, 0o755)
+    return lab.server(PENSTOCK, host,
+                      f"script-security 2\nclient-connect connect\ntmp-dir tmp\n{more}")
+
+
+def hung_process(lab):
+    path = lab.directory / "hung"
+    return int(wait_for(lambda: path.exists() and path.read_text(), "the script to hang"))
+
+
+def test_a_hung_script_is_killed_with_its_children(lab):
+    server_host, hosts = lab.switched(2)
+    server = hanging_server(lab, server_host, "hand-window 4")
+    victim = lab.client(STOCK, hosts[1], identity="client2", wait=False)
+    pid = hung_process(lab)
+    lab.client(STOCK, hosts[0])
+    server.wait_log("client-connect has not finished in time")
+    wait_for(lambda: not is_alive(pid), "its child to end")
+    wait_for(lambda: not os.listdir(lab.directory / "tmp"), "its files to go")
+    assert "PUSH_REPLY" not in victim.log()
+
+
+def test_the_hooks_process_is_replaced_under_traffic(lab):
+    server_host, hosts = lab.switched(3)
+    server = hanging_server(lab, server_host)
+    lab.client(STOCK, hosts[0])
+    with UdpStream(hosts[0], server_host, SERVER_INNER) as stream:
+        victim = lab.client(STOCK, hosts[1], identity="client2", wait=False)
+        hung_process(lab)
+        old = server.kill_child("hooks")
+        victim.wait_log("AUTH_FAILED")
+        wait_for(lambda: server.children().get("hooks", old) != old, "a new hooks process")
+        lab.client(STOCK, hosts[2], identity="client3")
+    stream.assert_perfect()
+
+
+def test_client_connect_may_defer(lab):
+    lab.write("connect", """
+        #!/bin/sh
+        echo 2 > "$client_connect_deferred_file"
+        (sleep 0.3; echo ifconfig-push 10.8.0.9 255.255.255.0 > "$1"
+         echo 1 > "$client_connect_deferred_file") &
+    """, 0o755)
+    tunnel = lab.tunnel(Roles(PENSTOCK, STOCK),
+                        "script-security 2\nclient-connect connect\nuser nobody")
+    assert tunnel.client.address() == "10.8.0.9"
