@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "common/log.h"
+#include "dataplane/link/memif.h"
 #include "dataplane/link/memory.h"
 #include "dataplane/link/pool.h"
 
@@ -29,12 +30,21 @@ static enum log_level dpdk_log_level = LEVEL_DEBUG;
 
 static ssize_t relay_log(void *cookie, const char *text, size_t size)
 {
+    // Complaints about what we do without: a runtime folder, secondary processes, privileges,
+    // the other size of hugepage.
+    static const char *const expected[] = {"/dev/null",          "runtime dir",
+                                           "mp action callback", "remove socket file",
+                                           "No free 1048576 kB", "No free 2048 kB"};
     int length = (int)size;
+
+    for (size_t i = 0; i < ARRAY_SIZE(expected); i++) {
+        if (memmem(text, size, expected[i], strlen(expected[i])))
+            return (ssize_t)size;
+    }
 
     while (length > 0 && text[length - 1] == '\n')
         length--;
-    // DPDK complains about the runtime folder that memory_start() keeps it from making.
-    if (length > 0 && !memmem(text, size, "/dev/null", 9) && !memmem(text, size, "runtime dir", 11))
+    if (length > 0)
         log_write(dpdk_log_level, "DPDK: %.*s", length, text);
     return (ssize_t)size;
 }
@@ -135,6 +145,11 @@ static int add_devices(struct arguments *arguments, const struct msg_dp_start *s
 
         if (pci && check_pci(&start->dpdk[i], address) < 0)
             return -ENODEV;
+        if (strncmp(start->dpdk[i].device, "net_memif", strlen("net_memif")) == 0) {
+            struct memif_end end = memif_parse(start->dpdk[i].device);
+
+            memif_remove_dead_socket(&end);
+        }
         add(arguments, pci ? "--allow" : "--vdev");
         add(arguments, start->dpdk[i].device);
         pci_count += pci;
@@ -176,7 +191,7 @@ static int run_eal(struct arguments *arguments)
     add(arguments, log_shows(LEVEL_DEBUG) ? "--log-level=*:info" : "--log-level=*:warning");
 
     rte_openlog_stream(fopencookie(NULL, "w", (cookie_io_functions_t){.write = relay_log}));
-    setenv("RUNTIME_DIRECTORY", "/dev/null", 1);
+    setenv("RUNTIME_DIRECTORY", "/dev/null", 1); // or it makes a folder in /run that it never uses
     int error = rte_eal_init(arguments->count, arguments->values) < 0 ? -rte_errno : 0;
 
     sched_setaffinity(0, sizeof(affinity), &affinity);

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/fsuid.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -31,6 +32,23 @@ struct memif_end memif_parse(const char *device)
                        argument(arguments, "socket", "/run/memif.sock"));
     rte_kvargs_free(arguments);
     return end;
+}
+
+void memif_remove_dead_socket(const struct memif_end *end)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    struct stat status;
+
+    if (end->client || lstat(end->path, &status) < 0 || !S_ISSOCK(status.st_mode))
+        return;
+
+    // With the wrong type, a live socket says EPROTOTYPE and its owner is not disturbed.
+    int probe = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+
+    memcpy(address.sun_path, end->path, sizeof(end->path));
+    if (connect(probe, (struct sockaddr *)&address, sizeof(address)) < 0 && errno == ECONNREFUSED)
+        unlink(end->path);
+    close(probe);
 }
 
 void memif_share_socket(const struct memif_end *end, const struct sandbox *sandbox)

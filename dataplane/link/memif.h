@@ -16,6 +16,10 @@ struct memif_end {
 // Reads a net_memif device string, with the driver's defaults.
 struct memif_end memif_parse(const char *device);
 
+// A server end cannot start over the socket of an earlier one, and by the time that one ended it
+// may have had no right to remove it. Call this before DPDK starts.
+void memif_remove_dead_socket(const struct memif_end *end);
+
 // Lets a client that runs as the sandbox's user connect to a server end.
 void memif_share_socket(const struct memif_end *end, const struct sandbox *sandbox);
 

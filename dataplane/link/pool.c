@@ -83,17 +83,22 @@ static unsigned stack_count(const struct rte_mempool *pool)
     return count;
 }
 
+static rte_iova_t device_address(const void *buffer)
+{
+    const struct rte_memseg *segment = rte_mem_virt2memseg(buffer, NULL);
+
+    return segment ? segment->iova + RTE_PTR_DIFF(buffer, segment->addr) : (uintptr_t)buffer;
+}
+
 static int place_buffers(struct rte_mempool *pool, unsigned count, void *base, rte_iova_t iova,
                          size_t size, rte_mempool_populate_obj_cb_t *add, void *argument)
 {
-    bool dma = rte_mem_virt2memseg_list(base) != NULL;
-
     for (size_t i = 0; i < count; i++) {
         void *buffer = base == pool_small_area.base
                            ? (void *)pool_buffer_at(i * POOL_PAGE)
                            : (uint8_t *)base + i * LARGE_STRIDE + POOL_OBJECT_HEADER;
 
-        add(pool, argument, buffer, dma ? rte_malloc_virt2iova(buffer) : (uintptr_t)buffer);
+        add(pool, argument, buffer, device_address(buffer));
         stack_push(pool, &buffer, 1);
     }
     return (int)count;
@@ -196,7 +201,15 @@ int pool_create(const struct msg_dp_start *start, bool dma, int node)
 
     packet_pool_small = create_pool("small", small, POOL_PAGE, POOL_SMALL_ROOM, SMALL_CACHE);
     packet_pool_large = create_pool("large", &large, LARGE_STRIDE, UINT16_MAX, LARGE_CACHE);
-    return packet_pool_small && packet_pool_large ? 0 : -ENOMEM;
+    if (!packet_pool_small || !packet_pool_large)
+        return -ENOMEM;
+
+    // Drivers are told of less room than there is. That spares the tailroom, and memif has a
+    // faster way for buffers of exactly its own size.
+    struct rte_pktmbuf_pool_private *layout = rte_mempool_get_priv(packet_pool_small);
+
+    layout->mbuf_data_room_size = RTE_PKTMBUF_HEADROOM + PACKET_SMALL_MAX;
+    return 0;
 }
 
 void packet_free_bulk(struct rte_mbuf *const *packets, unsigned count)

@@ -145,7 +145,6 @@ static void transmit_burst(struct port *port, unsigned queue, struct rte_mbuf **
         count_drops(counters, DROP_PORT_FULL, ready_count - taken);
     }
     for (unsigned i = taken; i < ready_count; i++) {
-        // NOLINTNEXTLINE(clang-analyzer-core.NullDereference)
         bytes -= ready[i]->pkt_len;
         rte_pktmbuf_free(ready[i]);
     }

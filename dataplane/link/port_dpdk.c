@@ -270,7 +270,7 @@ static int dpdk_set_mtu(struct port *port, unsigned mtu)
 {
     struct dpdk_port *dpdk = dpdk_port_of(port);
 
-    // A smaller MTU needs nothing of the device, and memif chains whatever it is given.
+    // A smaller MTU needs nothing of the device, and memif has no setting for it.
     if (dpdk->memif || (mtu <= RTE_ETHER_MTU && port->mtu <= RTE_ETHER_MTU))
         return 0;
     rte_eth_dev_stop(dpdk->id);
@@ -304,7 +304,7 @@ static void reconnect(struct dpdk_port *dpdk)
     pthread_mutex_unlock(&dpdk->queues[0].lock);
     // A call that was answered gets longer to finish.
     if (error == 0)
-        dpdk->polls_to_reconnect = 10 * RECONNECT_POLLS;
+        dpdk->polls_to_reconnect = 3 * RECONNECT_POLLS;
 }
 
 static bool dpdk_poll_link(struct port *port)
@@ -386,8 +386,9 @@ static unsigned largest_mtu(const struct dpdk_port *dpdk)
     const struct rte_eth_dev_info *info = &dpdk->info;
     unsigned mtu = RTE_MIN((unsigned)info->max_mtu, info->max_rx_pktlen - RTE_ETHER_HDR_LEN);
 
+    // Its driver can chain, but in DPDK 22.11 then delivers old frames again.
     if (dpdk->memif)
-        return JUMBO_MTU;
+        return PACKET_SMALL_MAX - FRAME_OVERHEAD;
     if (!(info->rx_offload_capa & RTE_ETH_RX_OFFLOAD_SCATTER) ||
         !(info->tx_offload_capa & RTE_ETH_TX_OFFLOAD_MULTI_SEGS))
         return RTE_ETHER_MTU;
