@@ -124,7 +124,12 @@ static void udp_opened(void *arg, int error, const struct endpoint *local)
     } else {
         log_notice("UDP link local: %s, remote: %s", endpoint_text(local).text,
                    remote->port ? endpoint_text(remote).text : "whoever calls");
-        dial->ops->bound(dial->arg, remote->port ? remote : NULL, local);
+        // IPv4's wildcard would pass for an address, and be sent from.
+        struct endpoint own = {dial->socket.local.addr, local->port, .scope = local->scope};
+
+        if (ip_is_v4(&own.addr) && ip_to_v4(&own.addr) == 0)
+            own.addr = (struct ip_addr){{0}};
+        dial->ops->bound(dial->arg, remote->port ? remote : NULL, &own);
     }
 }
 

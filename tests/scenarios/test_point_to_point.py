@@ -7,6 +7,7 @@ import pytest
 
 from harness import (PENSTOCK, READY, SERVER_INNER, STOCK, Capture, Roles, Tunnel, UdpStream,
                      inject, ping, wait_for, wait_reachable)
+from harness.daemon import merge_config
 
 AS_LISTENER = Roles(PENSTOCK, STOCK)
 COMMON = "dev tun\nverb 3\nping 1\n"
@@ -38,6 +39,15 @@ def test_carries_traffic_and_takes_back_a_restarted_peer(lab, roles, keying, tra
     tunnel.client.stop()
     again = lab.daemon(roles.client, tunnel.client.host, CALLER + "nobind\n" + caller, wait=True)
     Tunnel(tunnel.server, again).check(fast=transport == "udp")
+
+
+def test_a_static_key_needs_no_keepalive_to_start(lab, roles):
+    server, _, client = lab.routed()
+    listener = lab.daemon(roles.server, server, merge_config(LISTENER + STATIC, "-ping"))
+    wait_for(lambda: server.listens(1194, "udp"), "the listener")
+    caller = lab.daemon(roles.client, client, merge_config(CALLER + STATIC, "-ping"))
+    wait_reachable(client, SERVER_INNER)
+    Tunnel(listener.wait_ready(), caller.wait_ready()).check()
 
 
 def test_both_ends_call_and_renegotiate(lab, roles):
