@@ -27,6 +27,8 @@ GUEST_PATIENCE = 180.0
 NICS = {
     "e1000e": ("e1000e", "e1000e"),
     "virtio": ("virtio-net-pci,disable-legacy=on,iommu_platform=on", "virtio_net"),
+    "virtio-rss": ("virtio-net-pci,disable-legacy=on,iommu_platform=on,mq=on,rss=on,vectors=8",
+                   "virtio_net"),
 }
 BOOT_MODULES = ["virtio_pci", "virtio_console", "9pnet_virtio", "9p", "overlay"]
 END = b"\x04"
@@ -112,9 +114,10 @@ class Guest:
             "-monitor", "unix:monitor.sock,server=on,wait=off",
         ]
         for index, nic in enumerate(nics):
-            host.ip(f"tuntap add tap{index} mode tap", f"link set tap{index} up")
+            flag, queues = ("multi_queue", ",queues=2") if nic == "virtio-rss" else ("", "")
+            host.ip(f"tuntap add tap{index} mode tap {flag}", f"link set tap{index} up")
             command += [
-                "-netdev", f"tap,id=nic{index},ifname=tap{index},script=no,downscript=no",
+                "-netdev", f"tap,id=nic{index},ifname=tap{index},script=no,downscript=no{queues}",
                 "-device", f"{NICS[nic][0]},netdev=nic{index},addr={0x10 + index:x},romfile=,"
                            f"mac={self.mac(index)}"]
         with socket.socket(socket.AF_UNIX) as listener:
