@@ -240,8 +240,6 @@ static void daemon_changed(void *arg)
         log_set_verb(settings->verb);
         ipc_send(ipc, MSG_VERB, &settings->verb, sizeof(settings->verb));
     }
-    if (interface->mute != settings->mute)
-        ipc_send(ipc, MSG_MUTE, &settings->mute, sizeof(settings->mute));
     if (interface->bytecount != settings->bytecount && settings->bytecount > 0)
         timer_set_in(interface->ticker, settings->bytecount * SECOND_MS);
     if (settings->bytecount <= 0)
