@@ -3,7 +3,7 @@
 //
 // A start runs: MSG_CONTROL_START, any MSG_STATE and MSG_PEER_RESTORE, MSG_RESTORED; then control
 // builds its TLS context and sends MSG_CONTROL_READY; then MSG_CONTROL_GO. Before GO, control may
-// ask only for files, names, prompts and the management and metrics sockets.
+// ask only for files, names, prompts and the management socket.
 #pragma once
 
 #include <net/if.h>
@@ -48,6 +48,7 @@ enum {
     MSG_PEER_RECORD,   // msg_peer_record; the tail is control's own state for the peer
     MSG_RELOADED,      // msg_answer; after an error nothing has changed, and the tail says why
     MSG_VERB,          // int32_t; the management interface changed `verb`
+    MSG_MUTE,          // int32_t; likewise
 
     // Both ways: stored from control, and given back to its replacement.
     MSG_STATE, // msg_state, a tail and at most one descriptor; with neither, it is forgotten
@@ -97,7 +98,6 @@ enum socket_kind {
     SOCKET_TCP_LISTEN,
     SOCKET_TCP_OUT,    // connect() has begun: wait until it is writable, then read SO_ERROR
     SOCKET_MANAGEMENT, // as configured: TCP or Unix, listening or (management-client) connecting
-    SOCKET_METRICS,    // as configured, listening
     SOCKET_KIND_COUNT,
 };
 

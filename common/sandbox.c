@@ -7,6 +7,7 @@
 #include <linux/capability.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -16,9 +17,13 @@
 #include <unistd.h>
 
 #include "common/log.h"
+#include "common/sandbox_filter.h"
 #include "common/util.h"
 
 #define THREAD_WAIT_MS 10000
+
+// There only in a build that is linked with a sanitizer.
+void __sanitizer_print_stack_trace(void) __attribute__((weak));
 
 // Capabilities belong to a thread, and only that thread can change them. The C library carries a
 // change of user to every thread with a signal; this does the same for the rest.
@@ -128,6 +133,18 @@ static int drop_privileges(const struct sandbox *sandbox, enum sandbox_role role
     return 0;
 }
 
+// To report anything, a sanitizer opens files, starts processes and traces its own threads.
+static bool is_sanitized(void)
+{
+    return __sanitizer_print_stack_trace != NULL;
+}
+
+void sandbox_hide_memory(void)
+{
+    setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
+    prctl(PR_SET_DUMPABLE, is_sanitized(), 0, 0, 0);
+}
+
 int sandbox_enter(const struct sandbox *sandbox, enum sandbox_role role)
 {
     DIR *tasks = opendir("/proc/self/task");
@@ -137,11 +154,13 @@ int sandbox_enter(const struct sandbox *sandbox, enum sandbox_role role)
         closedir(tasks);
     if (error)
         return error;
-    // No core dump, and no ptrace by others who run as the same user: this memory holds keys.
-    setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
-    prctl(PR_SET_DUMPABLE, 0, 0, 0, 0);
+    sandbox_hide_memory();
     // A change of user clears the request, and the parent may have died before it was made.
     if (prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0) < 0)
         return fail("prctl", errno);
-    return getppid() == sandbox->parent_pid ? 0 : fail("the supervisor", ESRCH);
+    if (getppid() != sandbox->parent_pid)
+        return fail("the supervisor", ESRCH);
+    if (role != SANDBOX_HOOKS && role != SANDBOX_LOOKUP && !is_sanitized())
+        error = sandbox_filter(role, sandbox->drivers);
+    return error ? fail("seccomp", -error) : 0;
 }

@@ -13,6 +13,7 @@ struct sandbox {
     uint32_t groups[SANDBOX_MAX_GROUPS];
     int32_t parent_pid;
     uint32_t lock_memory; // mlock
+    uint32_t drivers;     // it runs DPDK drivers or PKCS#11 modules, which need more system calls
     char context[256];    // setcon; empty for none
     char chroot[1024];    // empty for none
 };
@@ -25,6 +26,10 @@ enum sandbox_role {
     SANDBOX_METRICS,
 };
 
-// Enters the chroot, drops to the user, and then asks to die with the parent. It covers threads
-// that already run. Returns 0, or a negative errno after logging the cause.
+// No core dump, and no ptrace by others who run as the same user, for a process that holds keys.
+void sandbox_hide_memory(void);
+
+// Enters the chroot, drops to the user, asks to die with the parent, and puts control or the
+// dataplane under seccomp. It covers threads that already run. Returns 0, or a negative errno after
+// logging the cause.
 int sandbox_enter(const struct sandbox *sandbox, enum sandbox_role role);

@@ -20,6 +20,7 @@ static const struct command {
     {"metrics", ctl_metrics, "", "print the counters in Prometheus's format"},
     {"kick", ctl_kick, "[--halt] NAME | ADDRESS[:PORT] | --id ID", "disconnect clients"},
     {"reload", ctl_reload, "", "apply new certificates, lists and pushes"},
+    {"upgrade", ctl_upgrade, "[PROGRAM]", "move to newly installed programs, keeping every tunnel"},
     {"nics", ctl_nics, "[--json]", "list the NICs, and what each can do"},
     {"bind", ctl_bind, "[--force] [--hugepages MB] NIC...", "give NICs to DPDK"},
     {"unbind", ctl_unbind, "NIC...", "give NICs back to the kernel"},

@@ -1,4 +1,5 @@
 // The commands that tell a running daemon to do something.
+#include <errno.h>
 #include <limits.h>
 #include <stdbool.h>
 #include <string.h>
@@ -41,6 +42,25 @@ int ctl_reload(int argc, char **argv)
     if (!answer)
         return 1;
     puts("Reloaded");
+    json_decref(answer);
+    return 0;
+}
+
+int ctl_upgrade(int argc, char **argv)
+{
+    char program[PATH_MAX];
+    json_t *request = NULL, *answer;
+
+    if (argc > 2)
+        return CTL_USAGE;
+    if (argc == 2 && !realpath(argv[1], program))
+        return ctl_fail("%s: %s", argv[1], strerror(errno));
+    if (argc == 2 && !(request = json_pack("{ss}", "program", program)))
+        return ctl_fail("%s: the path is not UTF-8", argv[1]);
+    answer = ctl_ask("upgrade", request);
+    if (!answer)
+        return 1;
+    printf("Upgraded to Penstock %s\n", ctl_string(answer, "version").text);
     json_decref(answer);
     return 0;
 }

@@ -7,7 +7,6 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -25,39 +24,44 @@ static bool may_change_user(void)
     return syscall(SYS_capget, &header, held) == 0 && (held[0].effective & needed) == needed;
 }
 
-static int choose_user(struct sandbox *sandbox, const char *name, enum sandbox_role role)
+static int check_names(const struct config_process *process)
 {
-    const struct passwd *user;
+    bool user_known = !process->user || getpwnam(process->user);
+    bool group_known = !process->group || getgrnam(process->group);
 
-    if (!name && (role == SANDBOX_HOOKS || geteuid() != 0))
-        return 0;
-    user = getpwnam(name ? name : "penstock");
-    if (!user && name) {
-        log_error("Options error: user %s: no such user", name);
-        return -ENOENT;
+    if (!user_known)
+        log_error("user %s: there is no such user", process->user);
+    if (!group_known)
+        log_error("group %s: there is no such group", process->group);
+    return user_known && group_known ? 0 : -ENOENT;
+}
+
+// Scripts stay what they are unless the configuration says otherwise, as in OpenVPN.
+static void choose_account(struct sandbox *sandbox, const struct config_process *process,
+                           enum sandbox_role role)
+{
+    const struct group *group = process->group ? getgrnam(process->group) : NULL;
+
+    if (process->user || (role != SANDBOX_HOOKS && geteuid() == 0)) {
+        const struct passwd *user = getpwnam(process->user ? process->user : "penstock");
+
+        sandbox->uid = user ? user->pw_uid : NOBODY;
+        if (role != SANDBOX_HOOKS && geteuid() == 0)
+            sandbox->gid = user ? user->pw_gid : NOBODY;
     }
-    sandbox->uid = user ? user->pw_uid : NOBODY;
-    // Without `group`, OpenVPN leaves scripts their group.
-    if (role != SANDBOX_HOOKS)
-        sandbox->gid = user ? user->pw_gid : NOBODY;
-    return 0;
+    if (group)
+        sandbox->gid = group->gr_gid;
 }
 
 int account_sandbox(struct sandbox *sandbox, const struct config_process *process,
                     enum sandbox_role role)
 {
-    const struct group *group = process->group ? getgrnam(process->group) : NULL;
     bool changes;
 
     *sandbox = (struct sandbox){.uid = geteuid(), .gid = getegid(), .parent_pid = getpid()};
-    if (choose_user(sandbox, process->user, role) < 0)
+    if (check_names(process) < 0)
         return -ENOENT;
-    if (process->group && !group) {
-        log_error("Options error: group %s: no such group", process->group);
-        return -ENOENT;
-    }
-    if (group)
-        sandbox->gid = group->gr_gid;
+    choose_account(sandbox, process, role);
     sandbox->groups[sandbox->group_count++] = sandbox->gid;
     changes = sandbox->uid != geteuid() || sandbox->gid != getegid();
     sandbox->change_user = changes && may_change_user();
@@ -88,6 +92,6 @@ void account_kill(pid_t pid, uid_t uid)
     kill(pid, SIGKILL);
     if (seteuid(own) < 0)
         log_error("Cannot regain privileges: %s", strerror(errno));
-    // A change of user resets this to the system's default.
-    prctl(PR_SET_DUMPABLE, 0, 0, 0, 0);
+    // A change of user undoes it.
+    sandbox_hide_memory();
 }

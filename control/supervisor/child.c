@@ -174,6 +174,12 @@ static _Noreturn void become_child(const struct child *child, int channel, int o
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
     prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0);
+    if (!child->runs_scripts) {
+        setsid();
+        close(STDIN_FILENO);
+        if (open("/dev/null", O_RDONLY) != STDIN_FILENO)
+            dup2(output, STDIN_FILENO);
+    }
     dup2(output, STDOUT_FILENO);
     dup2(output, STDERR_FILENO);
     if (program == IPC_CHILD_FD)
@@ -192,7 +198,7 @@ static _Noreturn void become_child(const struct child *child, int channel, int o
 
 static int watch_output(struct child *child, int output[2])
 {
-    if (pipe2(output, O_CLOEXEC | (child->patient_output ? 0 : O_NONBLOCK)) < 0)
+    if (pipe2(output, O_CLOEXEC | (child->runs_scripts ? 0 : O_NONBLOCK)) < 0)
         return -errno;
     fcntl(output[0], F_SETFL, O_NONBLOCK);
     fcntl(output[0], F_SETPIPE_SZ, OUTPUT_PIPE_SIZE);

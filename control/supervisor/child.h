@@ -15,7 +15,9 @@ struct child {
     const char *name;
     const char *argument; // its only one, or NULL
     struct sandbox sandbox;
-    bool patient_output; // writes to the log wait when it is behind, instead of being lost
+    // It runs scripts, which keep our terminal and input, and whose output waits for a log that is
+    // behind instead of being lost.
+    bool runs_scripts;
     // The process has been reaped, after its last message. Not called after child_stop().
     void (*ended)(void *context);
     void (*start)(void *context); // the wait that child_retry() began is over

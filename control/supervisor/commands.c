@@ -19,6 +19,7 @@ static const struct command {
     {"capture", command_capture},
     {"kick", command_kick},
     {"reload", command_reload},
+    {"upgrade", command_upgrade},
 };
 
 json_t *json_text(const char *text)

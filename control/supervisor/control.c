@@ -21,6 +21,7 @@ void control_go(struct supervisor *supervisor)
     control->has_run = true;
     ipc_send(control->child.ipc, MSG_CONTROL_GO, NULL, 0);
     relay_catch_up(supervisor);
+    upgrade_note_progress(supervisor);
     // Sooner if a socket or the device comes up, but a client may wait for a name for ever.
     if (!supervisor->config->server.enabled)
         evtimer_add(supervisor->ready_timer, &(struct timeval){ANNOUNCE_SECONDS});
@@ -68,6 +69,11 @@ static void on_verb(void *context, struct ipc_message *message)
     log_set_verb(*(const int32_t *)message->body);
 }
 
+static void on_mute(void *context, struct ipc_message *message)
+{
+    logger_set_mute(*(const int32_t *)message->body);
+}
+
 static void pass_log_line(void *context, int64_t time, enum log_level level, const char *line)
 {
     struct ipc *ipc = ((struct supervisor *)context)->control.child.ipc;
@@ -96,6 +102,7 @@ static void send_start(struct supervisor *supervisor, int *fds)
         {MSG_CONTROL_EXIT, sizeof(struct msg_control_exit), on_exit_wanted},
         {MSG_STATE, sizeof(struct msg_state), on_state},
         {MSG_VERB, sizeof(int32_t), on_verb},
+        {MSG_MUTE, sizeof(int32_t), on_mute},
         {0},
     };
     const struct ipc_route *tables[] = {relay_control_routes, routes, request_routes,
@@ -173,7 +180,7 @@ static void on_ended(void *context)
     struct control *control = &supervisor->control;
 
     forget_process(supervisor);
-    if (supervisor->stopping)
+    if (supervisor->stopping || (!supervisor->ending && upgrade_control_ended(supervisor)))
         return;
     child_log_death(&control->child);
     if (supervisor->ending) {
@@ -200,11 +207,14 @@ int control_init(struct supervisor *supervisor)
 {
     struct control *control = &supervisor->control;
     struct child *child = &control->child;
+    const struct config_tls *tls = &supervisor->config->tls;
 
     *child = (struct child){
         .name = "penstock-control", .ended = on_ended, .start = on_retry, .context = supervisor};
     if (account_sandbox(&child->sandbox, &supervisor->config->process, SANDBOX_CONTROL) < 0)
         return -EINVAL;
+    child->sandbox.drivers =
+        tls->key_uri || tls->pkcs11.providers.count || tls->pkcs11.id || tls->engine;
     control->files.config = &supervisor->config;
     control->resolver =
         (struct resolver){supervisor->base, child->sandbox, request_resolved, supervisor};

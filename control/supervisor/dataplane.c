@@ -39,6 +39,7 @@ static void on_started(void *context, struct ipc_message *message)
 
     supervisor->dataplane.running = supervisor->dataplane.has_run = true;
     relay_catch_up(supervisor);
+    upgrade_note_progress(supervisor);
     supervisor_advance(supervisor);
 }
 
@@ -96,14 +97,16 @@ static int spawn(struct supervisor *supervisor)
         return error;
     ipc_add_routes(child->ipc, relay_dataplane_routes, supervisor);
     ipc_add_routes(child->ipc, routes, supervisor);
+    ipc_add_routes(child->ipc, upgrade_routes, supervisor);
     send_start(supervisor);
-    paths_set_dataplane(supervisor->paths, child->ipc);
-    // Peers first, so that no packet is dropped for want of a key that is on its way.
+    // Packets wait in the kernel until the last two steps, by when they have somewhere to go.
     relay_restore_dataplane(supervisor);
-    if (supervisor->sockets.data_fd >= 0)
-        dataplane_send_socket(supervisor);
     if (supervisor->device.tun.ifindex)
         dataplane_send_host(supervisor);
+    if (supervisor->sockets.data_fd >= 0)
+        dataplane_send_socket(supervisor);
+    paths_set_dataplane(supervisor->paths, child->ipc);
+    relay_restore_paths(supervisor);
     return 0;
 }
 
@@ -113,10 +116,10 @@ static void on_ended(void *context)
     struct dataplane *dataplane = &supervisor->dataplane;
 
     dataplane->running = false;
-    dataplane->keys_sealed = true;
+    dataplane->keys_sealed |= !supervisor->upgrade.exported;
     paths_set_dataplane(supervisor->paths, NULL);
     relay_dataplane_lost(supervisor);
-    if (supervisor->stopping)
+    if (supervisor->stopping || upgrade_dataplane_ended(supervisor))
         return;
     child_log_death(&dataplane->child);
     if (dataplane->has_run)
@@ -134,7 +137,7 @@ static void on_retry(void *context)
     if (spawn(supervisor) < 0)
         child_retry(&supervisor->dataplane.child);
     else
-        log_notice("Replacing penstock-dataplane; every peer will renegotiate");
+        log_notice("Replacing penstock-dataplane");
 }
 
 static void on_paths_failed(void *supervisor)
@@ -221,6 +224,7 @@ int dataplane_init(struct supervisor *supervisor)
         .name = "penstock-dataplane", .ended = on_ended, .start = on_retry, .context = supervisor};
     if (account_sandbox(&child->sandbox, &config->process, SANDBOX_DATAPLANE) < 0)
         return -EINVAL;
+    child->sandbox.drivers = config->dataplane.dpdk_ports.count > 0;
     return child_init(child, supervisor->base, supervisor->process->folder);
 }
 

@@ -67,7 +67,8 @@ static void describe_routes(struct variables *variables, const struct device *de
 
     if (!device->plan->route_count && !device->plan->redirect)
         return;
-    set_address(variables, "route_net_gateway", &routes->net_gateway);
+    variables_set(variables, "route_net_gateway",
+                  ip_is_set(&routes->net_gateway) ? ip_text(&routes->net_gateway).text : "0.0.0.0");
     set_address(variables, "route_vpn_gateway", &routes->vpn_gateway);
     for (unsigned i = 0; i < routes->count; i++) {
         const struct route *route = &routes->items[i];
@@ -76,6 +77,8 @@ static void describe_routes(struct variables *variables, const struct device *de
         if (route->listed && variables->size < VARIABLES_MAX_SIZE - 8192)
             describe_route(variables, device->plan, route, ++counts[ip_is_v4(&route->prefix.addr)]);
     }
+    if (counts[0])
+        set_address(variables, "net_gateway_ipv6", &routes->net_gateway6);
 }
 
 void device_describe(const struct supervisor *supervisor, struct variables *variables,

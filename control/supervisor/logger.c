@@ -133,10 +133,15 @@ static void sink(enum log_level level, const char *line)
         emit(LEVEL_NOTICE, "NOTE: --mute triggered...");
 }
 
+void logger_set_mute(int mute)
+{
+    logger.mute = mute > 0 && mute < INT32_MAX ? mute : 0;
+}
+
 void logger_configure(const struct config_process *process)
 {
     log_set_verb(process->verb);
-    logger.mute = process->mute;
+    logger_set_mute(process->mute);
     logger.timestamps = !process->suppress_timestamps;
     logger.machine_readable = process->machine_readable_output;
     logger.errors_to_stderr = process->errors_to_stderr;

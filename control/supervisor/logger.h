@@ -15,6 +15,7 @@ typedef void logger_listener(void *context, int64_t time, enum log_level level, 
 int logger_open(const struct config_process *process, bool inherited);
 // Takes the settings that may change: verb, mute and the form of timestamps.
 void logger_configure(const struct config_process *process);
+void logger_set_mute(int mute);
 
 // Replays the latest lines to `listener`, then gives it each new one. NULL stops that.
 void logger_listen(logger_listener *listener, void *context);

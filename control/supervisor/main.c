@@ -7,7 +7,6 @@
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/param.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -81,7 +80,9 @@ static struct msg_control_exit run_once(struct process *process, struct config *
     log_notice("Penstock " PENSTOCK_VERSION ", compatible with OpenVPN 2.6");
     apply_limits(&(*config)->process);
     process->commands.supervisor = &supervisor;
-    if (supervisor_init(&supervisor, process, *config) == 0 && supervisor_start(&supervisor) == 0)
+    if (supervisor_init(&supervisor, process, *config) == 0 &&
+        (process->handover.bytes ? upgrade_resume(&supervisor, &process->handover)
+                                 : supervisor_start(&supervisor)) == 0)
         event_base_dispatch(process->base);
     supervisor_free(&supervisor);
     process->commands.supervisor = NULL;
@@ -185,14 +186,29 @@ static int start(struct process *process, struct config **config, int argc)
     return serve(process, config);
 }
 
+// Carries on for the supervisor that this process was before an upgrade, or says whether it could.
+static int take_over(struct process *process, struct config **config, int fd)
+{
+    int error = handover_open(&process->handover, fd, config);
+
+    unsetenv(HANDOVER_VARIABLE);
+    if (error || process->handover.trial)
+        return upgrade_answer_trial(process->folder, *config, error);
+    logger_open(&(*config)->process, true);
+    process->start_time = process->handover.start_time;
+    process->announced = true;
+    console_open(&process->console);
+    return serve(process, config);
+}
+
 int main(int argc, char **argv)
 {
     static struct process process;
+    const char *handover = getenv(HANDOVER_VARIABLE);
     struct config *config = NULL;
     int status;
 
-    // This process holds every key, so it leaves no core dump.
-    prctl(PR_SET_DUMPABLE, 0, 0, 0, 0);
+    sandbox_hide_memory();
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     fill_standard_descriptors();
@@ -201,7 +217,9 @@ int main(int argc, char **argv)
     find_self(&process);
     store_init(&process.store);
     service_init();
-    status = start(&process, &config, argc);
+    status = handover ? take_over(&process, &config, (int)strtol(handover, NULL, 10))
+                      : start(&process, &config, argc);
+    handover_close(&process.handover);
     config_free(config);
     return status;
 }

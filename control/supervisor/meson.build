@@ -4,10 +4,11 @@ device_request = declare_dependency(link_with: device_request_lib, dependencies:
 supervisor_needs = [device_request, paths, jansson]
 supervisor_lib = static_library(
   'supervisor',
-  'account.c', 'capture.c', 'child.c', 'commands.c', 'console.c', 'control.c', 'dataplane.c', 'device.c',
-  'device_script.c', 'files.c', 'job.c', 'kick.c', 'logger.c', 'peers.c', 'relay.c', 'reload.c',
-  'requests.c', 'resolver.c', 'routes.c', 'scripts.c', 'service.c', 'sockets.c', 'status.c',
-  'store.c', 'supervisor.c', 'tun.c', 'metrics.c',
+  'account.c', 'capture.c', 'child.c', 'commands.c', 'console.c', 'control.c', 'dataplane.c',
+  'device.c', 'device_script.c', 'files.c', 'handover.c', 'job.c', 'kick.c', 'logger.c',
+  'metrics.c', 'peers.c', 'relay.c', 'reload.c', 'requests.c', 'resolver.c', 'routes.c',
+  'scripts.c', 'service.c', 'sockets.c', 'status.c', 'store.c', 'supervisor.c', 'tun.c',
+  'upgrade.c',
   dependencies: supervisor_needs)
 supervisor = declare_dependency(link_with: supervisor_lib, dependencies: supervisor_needs)
 

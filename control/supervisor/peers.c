@@ -4,6 +4,7 @@
 #include <search.h>
 #include <stdlib.h>
 #include <sys/param.h>
+#include <unistd.h>
 
 #include "common/cipher.h"
 #include "common/wire.h"
@@ -294,7 +295,7 @@ int peers_add_stream(struct peers *peers, uint32_t id)
         return -EINVAL;
     stream = calloc(1, sizeof(*stream));
     if (stream)
-        stream->id = id;
+        *stream = (struct stream){.id = id, .fd = -1};
     if (!stream || !tsearch(stream, &peers->stream_index, compare_streams)) {
         free(stream);
         return -ENOMEM;
@@ -304,12 +305,40 @@ int peers_add_stream(struct peers *peers, uint32_t id)
     return 0;
 }
 
+int peers_park_stream(struct peers *peers, uint32_t id, int fd, const void *buffered, size_t size)
+{
+    struct stream *stream = peers_find_stream(peers, id);
+    void *copy = stream && fd >= 0 ? malloc(size + 1) : NULL;
+
+    if (!copy) {
+        if (fd >= 0)
+            close(fd);
+        return stream ? -ENOMEM : -ENOENT;
+    }
+    stream_unpark(stream);
+    stream->fd = fd;
+    stream->buffered = memcpy(copy, buffered, size);
+    stream->buffered_size = size;
+    return 0;
+}
+
+void stream_unpark(struct stream *stream)
+{
+    if (stream->fd >= 0)
+        close(stream->fd);
+    free(stream->buffered);
+    stream->fd = -1;
+    stream->buffered = NULL;
+    stream->buffered_size = 0;
+}
+
 void peers_delete_stream(struct peers *peers, uint32_t id)
 {
     struct stream *stream = peers_find_stream(peers, id);
 
     if (!stream)
         return;
+    stream_unpark(stream);
     tdelete(stream, &peers->stream_index, compare_streams);
     LIST_REMOVE(stream, next);
     free(stream);

@@ -45,6 +45,10 @@ struct peer {
 struct stream {
     uint32_t id;
     bool claimed; // scratch, for whoever walks the list
+    // Between one dataplane and the next: the socket, or -1, and what was in its buffers.
+    int fd;
+    void *buffered;
+    size_t buffered_size;
     LIST_ENTRY(stream) next;
 };
 
@@ -94,4 +98,7 @@ void peers_seal(struct peers *peers, const struct counters *counters, uint64_t n
 void peers_take_export(struct peers *peers, const struct msg_key *exported);
 
 struct stream *peers_find_stream(const struct peers *peers, uint32_t id);
+// Takes over `fd`. Returns 0, -ENOENT or -ENOMEM.
+int peers_park_stream(struct peers *peers, uint32_t id, int fd, const void *buffered, size_t size);
+void stream_unpark(struct stream *stream);
 void peers_delete_stream(struct peers *peers, uint32_t id);

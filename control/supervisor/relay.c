@@ -203,7 +203,7 @@ static void on_stream_new(void *context, struct ipc_message *message)
     int error = dataplane ? -EMFILE : -ECONNABORTED;
 
     if (dataplane && message->fd_count)
-        error = message->fd_count == 1 && is_stream_socket(message->fds[0])
+        error = message->fd_count == 1 && !message->tail_size && is_stream_socket(message->fds[0])
                     ? peers_add_stream(&supervisor->peers, stream.stream)
                     : -EINVAL;
     stream.error = -error;
@@ -412,9 +412,12 @@ void relay_dataplane_lost(struct supervisor *supervisor)
     struct peers *peers = &supervisor->peers;
 
     peers_seal(peers, supervisor->counters, clock_ms(), time(NULL));
-    while (!LIST_EMPTY(&peers->streams)) {
-        struct msg_stream closed = {LIST_FIRST(&peers->streams)->id, ECONNABORTED};
+    for (struct stream *stream = LIST_FIRST(&peers->streams), *next; stream; stream = next) {
+        struct msg_stream closed = {stream->id, ECONNABORTED};
 
+        next = LIST_NEXT(stream, next);
+        if (stream->fd >= 0) // exported
+            continue;
         forget_stream(supervisor, closed.stream);
         to_control(supervisor, MSG_STREAM_CLOSE, &closed, sizeof(closed));
     }
@@ -428,7 +431,6 @@ static void restore_peer(struct supervisor *supervisor, struct peer *peer)
     const struct peer_route *route;
 
     to_dataplane(supervisor, MSG_PEER_NEW, &state->peer, sizeof(state->peer));
-    set_path(supervisor, peer);
     LIST_FOREACH (route, &peer->routes, next)
         to_dataplane(supervisor, MSG_ROUTE_ADD, &(struct msg_route){sending.peer, route->prefix},
                      sizeof(struct msg_route));
@@ -438,14 +440,35 @@ static void restore_peer(struct supervisor *supervisor, struct peer *peer)
         to_dataplane(supervisor, MSG_KEY_SWAP, &sending, sizeof(sending));
 }
 
+static bool is_reachable(const struct supervisor *supervisor, const struct peer *peer)
+{
+    uint32_t stream = peer->state.peer.stream;
+
+    return !peer->state.gone && (!stream || peers_find_stream(&supervisor->peers, stream));
+}
+
 void relay_restore_dataplane(struct supervisor *supervisor)
+{
+    struct stream *parked;
+    struct peer *peer;
+
+    LIST_FOREACH (parked, &supervisor->peers.streams, next) {
+        ipc_send_message(supervisor->dataplane.child.ipc,
+                         &(struct ipc_message){MSG_STREAM_NEW, &(struct msg_stream){parked->id},
+                                               sizeof(struct msg_stream), parked->buffered,
+                                               parked->buffered_size, &parked->fd, 1});
+        stream_unpark(parked);
+    }
+    for (uint32_t slot = 0; (peer = peers_next(&supervisor->peers, &slot));)
+        if (is_reachable(supervisor, peer))
+            restore_peer(supervisor, peer);
+}
+
+void relay_restore_paths(struct supervisor *supervisor)
 {
     struct peer *peer;
 
-    for (uint32_t slot = 0; (peer = peers_next(&supervisor->peers, &slot));) {
-        uint32_t stream = peer->state.peer.stream;
-
-        if (!peer->state.gone && (!stream || peers_find_stream(&supervisor->peers, stream)))
-            restore_peer(supervisor, peer);
-    }
+    for (uint32_t slot = 0; (peer = peers_next(&supervisor->peers, &slot));)
+        if (is_reachable(supervisor, peer))
+            set_path(supervisor, peer);
 }

@@ -18,5 +18,6 @@ void relay_catch_up(struct supervisor *supervisor);
 
 // After the dataplane has been reaped: seals its keys, and reports its streams closed.
 void relay_dataplane_lost(struct supervisor *supervisor);
-// Gives a new dataplane every peer, route and key.
+// These give a new dataplane every stream, peer, route and key, and then each peer's path.
 void relay_restore_dataplane(struct supervisor *supervisor);
+void relay_restore_paths(struct supervisor *supervisor);

@@ -84,8 +84,9 @@ void command_reload(struct supervisor *supervisor, struct call *call, const json
     struct config *config = NULL;
     char why[LOG_LINE_MAX - 64];
 
-    if (control->phase != CONTROL_RUNNING || control->new_config || supervisor->ending) {
-        refuse(call, "the daemon is starting, stopping or already reloading");
+    if (control->phase != CONTROL_RUNNING || control->new_config || supervisor->ending ||
+        supervisor->upgrade.phase != UPGRADE_NONE) {
+        refuse(call, "the daemon is starting, stopping or busy");
         return;
     }
     control->new_snapshot = read_again(supervisor->config, &config, why, sizeof(why));

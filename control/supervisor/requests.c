@@ -51,7 +51,7 @@ static bool ends_start(const struct config *config, enum socket_kind kind)
 {
     if (kind == SOCKET_MANAGEMENT)
         return config->management.hold || config->management.query_passwords;
-    return kind != SOCKET_METRICS && config->client.pull;
+    return config->client.pull;
 }
 
 static void on_socket_open(void *context, struct ipc_message *message)
@@ -59,11 +59,12 @@ static void on_socket_open(void *context, struct ipc_message *message)
     const struct msg_socket_open *request = message->body;
     struct supervisor *supervisor = context;
     struct msg_socket_opened answer = {.id = request->id, .kind = request->kind};
-    bool service = request->kind == SOCKET_MANAGEMENT || request->kind == SOCKET_METRICS;
+    bool management = request->kind == SOCKET_MANAGEMENT;
     struct held_socket *held;
 
     if (!check(supervisor,
-               sockets_allows(supervisor->config, request) && (service || is_running(supervisor)),
+               sockets_allows(supervisor->config, request) &&
+                   (management || is_running(supervisor)),
                "a request for a socket that is not configured"))
         return;
     answer.error = -open_socket(supervisor, request);

@@ -185,7 +185,7 @@ static void append_block_local(struct routes *routes, const struct routes_settin
     if (!lan.found)
         return;
     append(routes, setting,
-           (struct route){prefix_of_host(&way->gateway), .ifindex = way->ifindex, .metric = -1,
+           (struct route){prefix_of_host(&way->gateway), way->gateway, way->ifindex, .metric = -1,
                           .outside = true});
     append_halves(routes, setting, lan.best.prefix);
 }
@@ -271,7 +271,8 @@ static struct ip_addr find_vpn_gateway(const struct routes_setting *setting)
 int routes_work_out(struct routes *routes, const struct routes_setting *setting, bool complain)
 {
     const struct plan *plan = setting->plan;
-    struct route way4 = default_route(setting, AF_INET).best, way6 = {0};
+    struct route way4 = default_route(setting, AF_INET).best;
+    struct route way6 = default_route(setting, AF_INET6).best;
     const char *problem;
 
     routes_free(routes);
@@ -280,6 +281,7 @@ int routes_work_out(struct routes *routes, const struct routes_setting *setting,
         return -ENOMEM;
     routes->vpn_gateway = find_vpn_gateway(setting);
     routes->net_gateway = way4.gateway;
+    routes->net_gateway6 = way6.gateway;
     problem = append_redirect(routes, setting, &way4);
     routes->errors = problem != NULL;
     if (problem && complain)
@@ -287,8 +289,6 @@ int routes_work_out(struct routes *routes, const struct routes_setting *setting,
     for (uint32_t i = 0; i < plan->route_count; i++) {
         const struct plan_route *wanted = &plan->routes[i];
 
-        if (wanted->ipv6 && wanted->gateway.kind == ADDRESS_NET_GATEWAY && !way6.ifindex)
-            way6 = default_route(setting, AF_INET6).best;
         problem = append_listed(routes, setting, wanted, wanted->ipv6 ? &way6 : &way4);
         routes->errors += problem != NULL;
         if (problem && complain)

@@ -20,7 +20,7 @@ struct routes {
     struct route *items;
     unsigned count;
     unsigned errors;
-    struct ip_addr vpn_gateway, net_gateway;
+    struct ip_addr vpn_gateway, net_gateway, net_gateway6;
     struct route pin; // keeps the peer's own address out of the tunnel
 };
 

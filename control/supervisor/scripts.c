@@ -37,7 +37,7 @@ static void on_ended(void *context)
     if (supervisor->stopping)
         return;
     child_log_death(&scripts->child);
-    if (scripts->has_run)
+    if (scripts->has_run || supervisor->control.has_run)
         child_retry(&scripts->child);
     else
         supervisor_fail(supervisor);
@@ -68,7 +68,7 @@ int scripts_init(struct supervisor *supervisor)
     struct child *child = &scripts->child;
 
     *child = (struct child){.name = "penstock-hooks",
-                            .patient_output = true,
+                            .runs_scripts = true,
                             .ended = on_ended,
                             .start = on_retry,
                             .context = supervisor};

@@ -294,9 +294,6 @@ static void log_failure(const struct config *config, const struct msg_socket_ope
     if (request->kind == SOCKET_MANAGEMENT)
         log_error("MANAGEMENT: cannot open the socket on %s %u: %s", management->address,
                   management->port, cause);
-    else if (request->kind == SOCKET_METRICS)
-        log_error("Cannot serve metrics on %s: %s", endpoint_text(&config->dataplane.metrics).text,
-                  cause);
     else if (request->kind == SOCKET_TCP_OUT)
         log_error("TCP: connect to %s failed: %s", endpoint_text(&request->remote).text, cause);
     else
@@ -317,8 +314,6 @@ int sockets_open(struct sockets *sockets, const struct config *config,
         fd = open_udp(config, request, &sockets->data_fd);
     else if (request->kind == SOCKET_MANAGEMENT)
         fd = open_management(&config->management, tunnel);
-    else if (request->kind == SOCKET_METRICS)
-        fd = open_service(config->dataplane.metrics, false);
     else
         fd = open_tcp(config, request->kind == SOCKET_TCP_OUT ? request : &listener);
     if (fd < 0) {
@@ -335,8 +330,6 @@ bool sockets_allows(const struct config *config, const struct msg_socket_open *r
 
     if (request->kind == SOCKET_MANAGEMENT)
         return config->management.address;
-    if (request->kind == SOCKET_METRICS)
-        return config->dataplane.metrics.port;
     if (request->kind >= SOCKET_KIND_COUNT ||
         (request->family != AF_INET && request->family != AF_INET6))
         return false;
@@ -356,7 +349,7 @@ bool sockets_has(const struct sockets *sockets, const struct msg_socket_open *re
 
     if (held->fd < 0 || request->kind == SOCKET_TCP_OUT)
         return false;
-    if (held->inherited || request->kind == SOCKET_MANAGEMENT || request->kind == SOCKET_METRICS)
+    if (held->inherited || request->kind == SOCKET_MANAGEMENT)
         return true;
     return request->local.port && endpoint_equal(&request->local, &held->request.local) &&
            request->family == held->request.family && request->ipv6_only == held->request.ipv6_only;

@@ -150,9 +150,9 @@ int supervisor_init(struct supervisor *supervisor, struct process *process, stru
     supervisor->tick = event_new(base, -1, EV_PERSIST, on_tick, supervisor);
     supervisor->stop_timer = evtimer_new(base, on_stop_timer, supervisor);
     supervisor->ready_timer = evtimer_new(base, on_ready_timer, supervisor);
-    if (device_init(supervisor) < 0 || peers_init(&supervisor->peers, max_peers) < 0 ||
-        supervisor->snapshot < 0 || !supervisor->tick || !supervisor->stop_timer ||
-        !supervisor->ready_timer) {
+    if (device_init(supervisor) < 0 || upgrade_init(supervisor) < 0 ||
+        peers_init(&supervisor->peers, max_peers) < 0 || supervisor->snapshot < 0 ||
+        !supervisor->tick || !supervisor->stop_timer || !supervisor->ready_timer) {
         log_error("Cannot start: %s", strerror(errno));
         return -ENOMEM;
     }
@@ -163,7 +163,7 @@ int supervisor_init(struct supervisor *supervisor, struct process *process, stru
     return 0;
 }
 
-int supervisor_start(struct supervisor *supervisor)
+int supervisor_map_counters(struct supervisor *supervisor)
 {
     uint32_t max_peers = supervisor->peers.max_peers;
 
@@ -176,9 +176,15 @@ int supervisor_start(struct supervisor *supervisor)
         return -ENOMEM;
     }
     fchmod(supervisor->counters_fd, 0600);
-    if (metrics_start(supervisor) < 0)
+    return 0;
+}
+
+int supervisor_start(struct supervisor *supervisor)
+{
+    if (supervisor_map_counters(supervisor) < 0 || metrics_start(supervisor) < 0 ||
+        scripts_start(supervisor) < 0)
         return -EINVAL;
-    return scripts_start(supervisor) < 0 ? -EINVAL : control_start(supervisor);
+    return control_start(supervisor);
 }
 
 void supervisor_free(struct supervisor *supervisor)
@@ -186,6 +192,7 @@ void supervisor_free(struct supervisor *supervisor)
     struct event *timers[] = {supervisor->tick, supervisor->stop_timer, supervisor->ready_timer};
 
     metrics_stop(supervisor);
+    upgrade_free(supervisor);
     control_free(supervisor);
     device_free(supervisor);
     dataplane_free(supervisor);

@@ -8,11 +8,13 @@
 #include "control/supervisor/control.h"
 #include "control/supervisor/dataplane.h"
 #include "control/supervisor/device.h"
+#include "control/supervisor/handover.h"
 #include "control/supervisor/metrics.h"
 #include "control/supervisor/peers.h"
 #include "control/supervisor/scripts.h"
 #include "control/supervisor/sockets.h"
 #include "control/supervisor/store.h"
+#include "control/supervisor/upgrade.h"
 
 // What lasts as long as the process.
 struct process {
@@ -24,7 +26,8 @@ struct process {
     struct console console;
     struct store store;
     struct commands commands;
-    bool announced; // as ready, to whoever started us
+    struct handover handover; // its bytes are there only until an upgrade has been taken up
+    bool announced;           // as ready, to whoever started us
 };
 
 struct supervisor {
@@ -43,6 +46,7 @@ struct supervisor {
     struct peers peers;
     struct sockets sockets;
     struct device device;
+    struct upgrade upgrade;
     struct paths *paths; // NULL until the host may be changed
 
     struct event *tick, *stop_timer, *ready_timer;
@@ -54,6 +58,7 @@ struct supervisor {
 // Takes over `config`. Returns 0, or a negative errno after logging the cause; either way, call
 // supervisor_free(). The event loop then runs until `exit` says how the run has ended.
 int supervisor_init(struct supervisor *supervisor, struct process *process, struct config *config);
+int supervisor_map_counters(struct supervisor *supervisor); // part of supervisor_start()
 int supervisor_start(struct supervisor *supervisor);
 // Leaves `config` to the caller.
 void supervisor_free(struct supervisor *supervisor);
