@@ -1,5 +1,7 @@
 #include "config/directive.h"
 
+#include <ctype.h>
+#include <stdlib.h>
 #include <strings.h>
 
 #include "config/text.h"
@@ -25,9 +27,11 @@ const struct directive_table directive_tables[] = {
 
 const struct directive *directive_find(const char *name)
 {
+    char first = (char)tolower((uint8_t)name[0]);
+
     for (const struct directive_table *table = directive_tables; table->rows != NULL; table++)
         for (const struct directive *row = table->rows; row->name != NULL; row++)
-            if (strcasecmp(row->name, name) == 0)
+            if (row->name[0] == first && strcasecmp(row->name, name) == 0)
                 return row;
     return NULL;
 }
@@ -39,8 +43,11 @@ const char *directive_suggest(const char *name)
 
     for (const struct directive_table *table = directive_tables; table->rows != NULL; table++) {
         for (const struct directive *row = table->rows; row->name != NULL; row++) {
-            unsigned distance = text_distance(name, row->name);
+            // Each letter of difference in length costs one change.
+            unsigned distance = (unsigned)abs((int)strlen(name) - (int)strlen(row->name));
 
+            if (distance < best)
+                distance = text_distance(name, row->name);
             if (distance < best) {
                 best = distance;
                 suggestion = row->name;

@@ -74,11 +74,13 @@ static void decode_blob(struct parser *parser, struct config_blob *blob, unsigne
         return;
     text = text_decode(parser->store, blob->data, blob->size);
     if (text == NULL) {
-        parser_error(parser, "is not a text file, or it is damaged");
+        parser_error(parser, "is not a text file: it has zero bytes, or broken UTF-16");
         return;
     }
     if (kind & (FILE_PEM | FILE_BINARY))
         text_tidy_pem(text);
+    else if (strstr(text, " \n") != NULL)
+        parser_warn(parser, "a line ends with a space, which counts as part of it");
     if ((kind & FILE_PEM) && strstr(text, "-----BEGIN ") == NULL) {
         parser->typography = text_typography(text);
         parser_error(parser, "has no line that starts with -----BEGIN");

@@ -10,18 +10,16 @@
 #define TAP_ALLOWANCE 32
 #define CLIENT_PING_RESTART 120
 
-// What OpenVPN reckons a data packet adds to its payload, going by the configured cipher.
+// What OpenVPN takes off link-mtu. It is not the true overhead, but both ends must get one result.
 static int configured_overhead(const struct config *config, const struct config_link *link)
 {
     const struct cipher_info *cipher = &cipher_table[config->data.cipher];
-    enum wire_framing framing = config->data.framing;
-    bool static_key = config->data.secret.path != NULL;
-    int overhead = (static_key ? 8 : 4 + 4) + link->tun_mtu_extra;
+    int header = (config->data.secret.path == NULL) + (link->transport != TRANSPORT_UDP ? 2 : 0);
+    int digest = digest_table[config->data.auth].size;
 
-    overhead += cipher->aead ? 16 : 2 * cipher->block_size + digest_table[config->data.auth].size;
-    overhead += framing != FRAMING_NONE && framing != FRAMING_STUB_V2 && framing != FRAMING_LZ4_V2;
-    overhead += link->fragment > 0 ? 4 : 0;
-    return overhead + (link->transport != TRANSPORT_UDP ? 2 : 0);
+    if (cipher->aead)
+        return header + 48;
+    return header + digest + (cipher->block_size == 16 ? 32 : 4);
 }
 
 static void finish_sizes(struct parser *parser, struct config_link *link,

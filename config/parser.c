@@ -21,10 +21,13 @@ static bool is_tolerated(const struct parser *parser, const char *name)
 
 static void report_unknown(struct parser *parser, const char *name, bool tolerated)
 {
-    const char *suggestion = directive_suggest(name);
+    const char *suggestion =
+        tolerated || parser->source == SOURCE_PUSH ? NULL : directive_suggest(name);
 
     if (tolerated)
         parser_warn(parser, "unknown directive '%.64s' is skipped", name);
+    else if (strchr(name, '\033') != NULL)
+        parser_error(parser, "the line has a terminal's colour codes in it: take them out");
     else if (suggestion != NULL)
         parser_error(parser, "unknown directive '%.64s' (did you mean '%s'?)", name, suggestion);
     else
@@ -237,7 +240,8 @@ bool parser_read_bytes(struct parser *parser, const char *name, const uint8_t *d
                             name);
     text = text_decode(parser->store, data, size);
     if (text == NULL)
-        return parser_error(parser, "%s is not a text file, or it is damaged", name);
+        return parser_error(parser, "%s is not a text file: it has zero bytes, or broken UTF-16",
+                            name);
     if (strncmp(text, "{\\rtf", 5) == 0)
         return parser_error(parser, "%s is rich text (RTF): save it as plain text", name);
     parser->origin = (struct config_origin){name, 0};
@@ -281,6 +285,9 @@ void parser_read_file(struct parser *parser, const char *path)
                             CONFIG_MAX_FILE_SIZE);
     if (input.error == EFBIG)
         parser_error(parser, "%s is too large: the limit is 4 MiB", path);
+    else if (input.error == 0 && input.size == 0 && parser->store->arguments.count <= 2 &&
+             parser->depth == 0)
+        parser_error(parser, "%s is empty", path);
     else if (input.error != 0)
         parser_error(parser, "cannot read %s: %s", path, strerror(input.error));
     else

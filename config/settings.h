@@ -379,7 +379,6 @@ struct config_instance {
     struct ip_addr ifconfig_ipv6_remote;   // defaults to the server's address
     bool no_ifconfig, no_ifconfig_ipv6;    // push-remove named them: do not push the address
     CONFIG_LIST(struct ip_prefix) iroutes; // both families, host bits cleared
-    const char *override_username;
 };
 
 enum config_filter_action {

@@ -5,6 +5,8 @@
 #include "common/msg_dataplane.h"
 #include "config/parser.h"
 
+#define MAX_IGNORED 256
+
 static void include_file(struct parser *parser, const struct line *line)
 {
     parser_read_file(parser, line->args[0]);
@@ -17,7 +19,7 @@ static void set_directory(struct parser *parser, const struct line *line)
 
 static void add_ignored(struct parser *parser, const struct line *line)
 {
-    for (unsigned i = 0; i < line->count && parser->draft.ignore_unknown.count < 1000; i++)
+    for (unsigned i = 0; i < line->count && parser->draft.ignore_unknown.count < MAX_IGNORED; i++)
         STORE_APPEND(parser->store, parser->draft.ignore_unknown, line->args[i]);
 }
 

@@ -3,6 +3,8 @@
 
 // What OpenVPN takes as one option of a PUSH_REPLY.
 #define MAX_PUSHED_OPTION 255
+// Looking for a likely name is slow, and a list this long was not typed.
+#define MAX_SUGGESTIONS 1000
 
 static void set_mode(struct parser *parser, const struct line *line)
 {
@@ -113,7 +115,8 @@ static const char *tidy_pushed_name(struct parser *parser, const char *option)
 
     if (directive != NULL)
         return store_printf(parser->store, "%s%s", directive->name, option + length);
-    suggestion = directive_suggest(name);
+    suggestion =
+        parser->config->server.push.count < MAX_SUGGESTIONS ? directive_suggest(name) : NULL;
     if (text_typography(name) != NULL)
         parser_error(parser, "no client will know '%s'", name);
     else if (suggestion != NULL)
@@ -303,7 +306,5 @@ const struct directive server_directives[] = {
     {"push-remove", "TEXT", INSTANCE, CALL(remove_push),
      "Forget the pushes that start with this text."},
     {"disable", "", INSTANCE, FLAG(instance.disable), "Refuse this client."},
-    {"override-username", "NAME", INSTANCE, STRING(instance.override_username),
-     "Know this client by another user name."},
     {0},
 };

@@ -54,6 +54,7 @@ const struct directive refused_directives[] = {
     {"compat-names", "...", 0, REFUSED, "OpenVPN 2.5 removed it"},
     {"tls-remote", "...", 0, REFUSED, "OpenVPN 2.4 removed it; use verify-x509-name"},
     {"http-proxy-timeout", "...", 0, REFUSED, "OpenVPN 2.4 removed it; use connect-timeout"},
+    {"override-username", "...", 0, REFUSED, "it is new in OpenVPN 2.7"},
     {"gremlin", "...", 0, REFUSED,
      "it is an aid for debugging OpenVPN; use tc netem to disturb a link"},
     {"memstats", "...", 0, REFUSED, "it is an aid for debugging OpenVPN; use metrics"},

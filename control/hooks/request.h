@@ -29,7 +29,7 @@ unsigned hook_seconds(const struct config *config, enum hook hook);
 // The inside of `struct hooks`, for the relay, which has a channel only now and then.
 struct hooks *hooks_create(struct event_base *base, const struct config *config, uint64_t id_bits);
 void hooks_set_channel(struct hooks *hooks, struct ipc *ipc); // NULL fails every call
-void hooks_take_ready(void *hooks, struct ipc_message *message);
+void hooks_take_ready(void *arg, struct ipc_message *message);
 void hooks_take_result(void *hooks, struct ipc_message *message);
 const struct variables *hooks_device(const struct hooks *hooks); // as of the last HOOK_UP
 void hooks_describe_device(struct hooks *hooks, const struct variables *variables);

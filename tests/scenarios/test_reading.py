@@ -16,7 +16,7 @@ MANUAL = Path("/usr/share/man/man8/openvpn.8.gz")
 # What OpenVPN itself has withdrawn.
 WITHDRAWN = {"client-cert-not-required", "ifconfig-pool-linear", "management-client-pf", "no-iv",
              "no-replay", "no-name-remapping", "compat-names", "tls-remote", "http-proxy-timeout"}
-DEBUGGING = {"gremlin", "memstats"}  # not in the manual
+NOT_IN_MANUAL = {"gremlin", "memstats", "override-username"}
 
 
 def output(*command):
@@ -41,7 +41,7 @@ def test_every_directive_of_stock_has_a_row():
         names |= listed
     page = output(program("config/directive-reference"))
     assert len(names) > 200 and names - rows(page) == set()
-    assert rows(page.split("## Not available")[1]) == WITHDRAWN | DEBUGGING
+    assert rows(page.split("## Not available")[1]) == WITHDRAWN | NOT_IN_MANUAL
 
 
 def check(lab, host, text, *, user="root"):

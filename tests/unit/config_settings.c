@@ -80,6 +80,27 @@ static void mssfix_has_its_defaults(void **state)
     }
 }
 
+// The sizes are those of the devices that OpenVPN 2.6.14 makes.
+static void link_mtu_gives_the_same_device_as_openvpn(void **state)
+{
+    static const struct {
+        const char *text;
+        int mtu;
+    } cases[] = {
+        {TEXT_SERVER "link-mtu 1400", 1375},
+        {TEXT_SERVER "link-mtu 1400\ncipher AES-256-GCM", 1351},
+        {TEXT_SERVER "link-mtu 1400\ndev tap\ncipher AES-256-CBC\nauth SHA256", 1335},
+        {STATIC_KEY "link-mtu 1400\ncipher AES-128-CBC\nfragment 1300", 1348},
+    };
+
+    for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+        struct config *config = load(cases[i].text);
+
+        assert_int_equal(config->link.tun_mtu, cases[i].mtu);
+        config_free(config);
+    }
+}
+
 static void remotes_take_settings_from_anywhere_in_the_file(void **state)
 {
     struct config *config = load(TEXT_CLIENT "remote b 443 tcp6\nport 5\nexplicit-exit-notify");
@@ -205,6 +226,7 @@ int main(void)
         cmocka_unit_test(server_expands_by_topology),
         cmocka_unit_test(server_ipv6_and_server_bridge_expand),
         cmocka_unit_test(mssfix_has_its_defaults),
+        cmocka_unit_test(link_mtu_gives_the_same_device_as_openvpn),
         cmocka_unit_test(remotes_take_settings_from_anywhere_in_the_file),
         cmocka_unit_test(blocks_inherit_what_precedes_them_and_keys),
         cmocka_unit_test(weak_ciphers_are_used_only_when_asked_for),

@@ -257,9 +257,9 @@ void calls_take_cancel(void *context, struct ipc_message *message)
         call_finish(call, false);
 }
 
-void calls_take_forget(void *process, struct ipc_message *message)
+void calls_take_forget(void *context, struct ipc_message *message)
 {
-    new_call(process, HOOK_FORGET, ((const struct msg_hook_ref *)message->body)->id);
+    new_call(context, HOOK_FORGET, ((const struct msg_hook_ref *)message->body)->id);
 }
 
 static void free_list(struct call_list *list)

@@ -76,10 +76,10 @@ struct process {
 };
 
 // calls.c: the life of a call.
-void calls_take_run(void *process, struct ipc_message *message);
-void calls_take_cancel(void *process, struct ipc_message *message);
-void calls_take_forget(void *process, struct ipc_message *message);
-void calls_start_waiting(evutil_socket_t fd, short what, void *process);
+void calls_take_run(void *context, struct ipc_message *message);
+void calls_take_cancel(void *context, struct ipc_message *message);
+void calls_take_forget(void *context, struct ipc_message *message);
+void calls_start_waiting(evutil_socket_t fd, short what, void *arg);
 void calls_free(struct process *process);
 void call_finish(struct call *call, bool accepted);
 void call_set_deadline(struct call *call, unsigned seconds);
@@ -89,7 +89,7 @@ void step_start_next(struct call *call);
 void step_stop(struct call *call);
 void step_plugin_done(struct call *call, int status, const char *settings);
 void step_script_done(struct call *call, int wait_status);
-void step_poll(evutil_socket_t fd, short what, void *call);
+void step_poll(evutil_socket_t fd, short what, void *arg);
 // Whether the step would run before OpenVPN gives up its privileges.
 bool step_is_privileged(const struct call *call);
 
