@@ -51,9 +51,10 @@ struct control {
     const struct counters *counters;
     uint32_t max_peers;
     time_t start_time;
-    bool resumed;  // this process replaces one that died or was upgraded
-    bool running;  // the role has been started
-    bool stopping; // and told to stop
+    int daemon_pid; // the supervisor's
+    bool resumed;   // this process replaces one that died or was upgraded
+    bool running;   // the role has been started
+    bool stopping;  // and told to stop
 
     const struct role *role;
     void *role_state;

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "common/file_request.h"
+#include "control/admin/management.h"
 #include "control/keyring.h"
 #include "control/log_limit.h"
 #include "control/protocol/crew.h"
@@ -34,6 +35,8 @@ static void prepare_role(struct control *control)
 
     if (control->config->server.enabled)
         control->crew = crew_new(control->base, MIN(process->cpus, CREW_MAX));
+    else if (control->config->management.external_key || control->config->tls.pkcs11.id)
+        control->crew = crew_new(control->base, 1); // signing with such a key blocks
     process->prepared = true;
     if (control->role->prepare(control) < 0) {
         control_stop(control, 1, "error");
@@ -47,8 +50,10 @@ static void on_restored(void *context, struct ipc_message *message)
 {
     struct process *process = context;
     struct control *control = &process->control;
-    int error = keyring_open(control);
+    int error = management_open(control);
 
+    if (!error)
+        error = keyring_open(control);
     if ((error && error != -ENOKEY) || sandbox_enter(&process->sandbox, SANDBOX_CONTROL) < 0)
         control_stop(control, 1, "error");
     else if (error)
@@ -57,9 +62,9 @@ static void on_restored(void *context, struct ipc_message *message)
         prepare_role(control);
 }
 
-static void on_go(void *context, struct ipc_message *message)
+static void start_role(void *arg)
 {
-    struct control *control = &((struct process *)context)->control;
+    struct control *control = arg;
 
     if (control->running || control->stopping)
         return;
@@ -68,6 +73,14 @@ static void on_go(void *context, struct ipc_message *message)
     states_close(control);
     status_file_start(control);
     tunnels_wake(control);
+}
+
+static void on_go(void *context, struct ipc_message *message)
+{
+    struct control *control = &((struct process *)context)->control;
+
+    if (control->resumed || !management_ask_hold(control->management, 0, start_role, control))
+        start_role(control);
 }
 
 static void on_signal(void *control, struct ipc_message *message)
@@ -124,6 +137,7 @@ static void on_start(void *context, struct ipc_message *message)
     log_set_verb(start->verb);
     process->sandbox = start->sandbox;
     process->cpus = count_cpus();
+    control->daemon_pid = start->sandbox.parent_pid;
     control->max_peers = start->max_peers;
     control->resumed = start->resumed;
     control->start_time = (time_t)start->start_time;
@@ -150,6 +164,7 @@ static void close_parts(struct process *process)
 
     if (process->prepared)
         control->role->destroy(control);
+    management_close(control);
     if (control->crew)
         crew_free(control->crew);
     hooks_free(control->hooks);

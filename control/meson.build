@@ -14,6 +14,6 @@ programs += {
                    'requests.c', 'states.c', 'status_file.c', 'tunnel.c', 'tunnel_checks.c',
                    'tunnel_occ.c', 'tunnel_peer.c', 'tunnel_record.c', 'tunnel_timers.c',
                    'tunnels.c', 'udp.c') + server_sources + client_sources,
-  'dependencies': [clients, config, device_request, hooks, protocol] + client_deps,
+  'dependencies': [clients, config, device_request, hooks, management, protocol] + client_deps,
   'install_dir': libexec,
 }

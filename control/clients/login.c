@@ -285,6 +285,14 @@ static enum outcome await_routes(struct instance *instance)
     return instance->claim_count ? STEP_WAITING : STEP_PASSED;
 }
 
+static enum outcome announce(struct instance *instance)
+{
+    // A client that came back with a token was never asked about, and is news all the same.
+    instance->announced = instance->config->management.client_auth;
+    managed_tell(instance, "ESTABLISHED");
+    return STEP_PASSED;
+}
+
 enum keys {
     FIRST_KEY,
     EVERY_KEY,
@@ -314,6 +322,7 @@ static const struct {
     {attach, FIRST_KEY},
     {claim_routes, FIRST_KEY},
     {await_routes, FIRST_KEY},
+    {announce, FIRST_KEY},
 };
 
 void login_continue(struct instance *instance)

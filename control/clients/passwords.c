@@ -220,7 +220,16 @@ enum outcome passwords_ask_management(struct instance *instance)
 {
     if (instance->login->by_token || !instance->config->management.client_auth)
         return STEP_PASSED;
-    return deny(instance, "");
+    if (instance->login->answer != ANSWER_UNASKED)
+        return judge(instance);
+
+    struct variables variables = with_password(instance);
+    bool complete = !variables.failed;
+
+    if (complete)
+        managed_ask(instance, &variables);
+    variables_clear(&variables);
+    return complete ? STEP_WAITING : deny(instance, "");
 }
 
 static void on_response_handled(void *login, bool accepted, const char *text)
@@ -235,6 +244,8 @@ void passwords_take_response(struct instance *instance, const char *response)
     // One at a time, so that a client cannot start scripts at will.
     if (!login || login->answer != ANSWER_AWAITED || login->challenge_call)
         return;
+    if (login->asks_management)
+        managed_tell_response(instance, response);
     login->challenge_call =
         tunnel_run_hook(instance->tunnel, &(struct hook_request){.hook = HOOK_CLIENT_CRRESPONSE,
                                                                  .data = response,

@@ -100,6 +100,7 @@ static int restore(struct instance *instance, const struct tunnel_saved *saved)
         return -EINVAL;
     instance->since = (time_t)saved->restore->record.connected_since;
     instance->pushed = instance->connected = true;
+    instance->announced = instance->config->management.client_auth;
     passwords_renew_later(instance, 2); // how old its token is, is not known
     restore_settings(instance, client);
     error = tunnel_restore(instance->tunnel, &instance->server->params, saved);

@@ -113,6 +113,7 @@ static int install(struct instance *instance, const struct route_key *key)
     if (routes_take(instance, key) < 0)
         return -ENOMEM;
     tunnel_add_route(instance->tunnel, &key->prefix);
+    managed_tell_address(instance, key);
     log_info("%sMULTI: Learn: %s -> %s", name, route_text(key).text, instance->common_name);
     return 0;
 }
@@ -228,6 +229,7 @@ static void learn_mac(struct instance *instance, const struct route_key *key)
                     strerror(-error));
         instance_close(instance);
     } else {
+        managed_tell_address(instance, key);
         log_info("%sMULTI: Learn: %s -> %s", instance->tunnel->name, route_text(key).text,
                  instance->common_name);
     }

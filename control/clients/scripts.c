@@ -60,14 +60,17 @@ void scripts_disconnect(struct instance *instance)
     struct variables *variables = &instance->tunnel->variables;
     struct tunnel_traffic traffic = tunnel_traffic(instance->tunnel);
 
-    if (!instance->connected || !tunnel_is_watched(instance->tunnel))
+    if (!(instance->connected || instance->announced) || !tunnel_is_watched(instance->tunnel))
         return;
     scripts_describe(instance);
     variables_printf(variables, "bytes_received", "%" PRIu64, traffic.bytes_received);
     variables_printf(variables, "bytes_sent", "%" PRIu64, traffic.bytes_sent);
     variables_printf(variables, "time_duration", "%" PRIu64,
                      (clock_ms() - instance->tunnel->started_ms) / SECOND_MS);
-    run_farewell(instance, &(struct hook_request){HOOK_CLIENT_DISCONNECT});
+    if (instance->connected)
+        run_farewell(instance, &(struct hook_request){HOOK_CLIENT_DISCONNECT});
+    if (instance->announced)
+        managed_tell(instance, "DISCONNECT");
 }
 
 void scripts_unlearn(struct instance *instance, const struct route_key *key)

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "control/admin/management.h"
 #include "control/protocol/gate.h"
 #include "control/requests.h"
 #include "control/states.h"
@@ -36,27 +37,45 @@ static void on_device_ready(void *arg, const struct msg_device_ready *ready)
     }
     server->phase = SERVER_SERVING;
     listen_accept(server);
-    if (server->control->resumed)
+    memcpy(server->device_name, ready->name, sizeof(server->device_name) - 1);
+    if (server->control->resumed) {
         log_notice("The new control process carries on with %u clients", server->client_count);
-    else
+    } else {
         log_notice("Initialization Sequence Completed%s",
                    ready->route_errors ? " With Errors" : "");
+        managed_set_state(server, "CONNECTED", ready->route_errors ? "ERROR" : "SUCCESS");
+    }
     server->control->resumed = false;
 }
 
 void server_open_device(struct server *server)
 {
-    if (server->phase == SERVER_STARTING)
-        request_device(server->control, server->control->config, NULL, NULL, on_device_ready,
-                       server);
+    struct control *control = server->control;
+
+    if (server->phase != SERVER_STARTING)
+        return;
+    if (!control->resumed)
+        managed_set_state(server, "ASSIGN_IP", NULL);
+    if (!control->resumed && control->config->routes.list.count)
+        management_set_state(control->management, &(struct management_state){"ADD_ROUTES"});
+    request_device(control, control->config, NULL, NULL, on_device_ready, server);
 }
 
-static void on_device_closed(void *arg)
+static void begin_again(void *arg)
 {
     struct server *server = arg;
 
+    if (server->control->stopping)
+        return;
     server->phase = SERVER_STARTING;
     server_open_device(server);
+}
+
+static void on_device_closed(void *server)
+{
+    if (!management_ask_hold(((struct server *)server)->control->management, 0, begin_again,
+                             server))
+        begin_again(server);
 }
 
 static void finish_draining(struct server *server)
@@ -124,6 +143,7 @@ static void server_restart(struct control *control, const char *reason)
     if (server->phase != SERVER_SERVING)
         return;
     log_notice("SIGUSR1[soft,%s] received, process restarting", reason);
+    managed_set_state(server, "RECONNECTING", strcmp(reason, "sigusr1") == 0 ? "SIGUSR1" : reason);
     snprintf(server->restart_reason, sizeof(server->restart_reason), "%s", reason);
     drain(server);
 }
@@ -179,6 +199,7 @@ static int server_prepare(struct control *control)
     if (!server->gate || !server->limits || !server->slots || !server->drain_timer ||
         ipc_add_routes(control->ipc, routes, server) < 0)
         control_out_of_memory();
+    managed_open(server);
     error = passwords_open(server);
     return error ? error : addresses_open(server);
 }
@@ -189,6 +210,7 @@ static void server_destroy(struct control *control)
 
     while (!TAILQ_EMPTY(&server->instances))
         instance_destroy(TAILQ_FIRST(&server->instances));
+    management_set_role(control->management, NULL, NULL);
     listen_close(server);
     addresses_close(server);
     timer_free(server->drain_timer);

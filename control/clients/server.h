@@ -25,6 +25,7 @@ struct server {
     bool drain_is_late;
     unsigned farewells; // scripts that are seeing clients off
     char restart_reason[32];
+    char device_name[IFNAMSIZ];
 
     struct gate *gate;
     struct limits *limits;
@@ -86,6 +87,7 @@ struct instance {
     bool connected; // client-connect has let it in, so client-disconnect is owed
     bool admitted;  // it has passed every check, and has or had a slot
     bool retired;   // it is a client no longer, though its last message may be on its way
+    bool announced; // to the management interface, which is owed >CLIENT:DISCONNECT
     bool holds_name;
     bool push_wanted, pushed;
 
@@ -157,6 +159,16 @@ void passwords_take_response(struct instance *instance, const char *response); /
 bool passwords_issue_token(struct instance *instance, char token[TOKEN_TEXT_SIZE]);
 void passwords_renew_token(struct instance *instance);
 void passwords_renew_later(struct instance *instance, unsigned share);
+
+// ---- managed.c ----
+
+void managed_open(struct server *server);
+void managed_set_state(struct server *server, const char *name, const char *detail);
+// >CLIENT:CONNECT or REAUTH. The reply is the answer to the login's current step.
+void managed_ask(struct instance *instance, const struct variables *variables);
+void managed_tell_response(const struct instance *instance, const char *response);
+void managed_tell_address(const struct instance *instance, const struct route_key *key);
+void managed_tell(const struct instance *instance, const char *event); // ESTABLISHED or DISCONNECT
 
 // ---- scripts.c ----
 

@@ -100,7 +100,7 @@ def test_a_silent_client_times_out_and_one_that_only_pings_does_not(lab):
 
 @pytest.mark.parametrize("client, line", [
     ("", "CC-EEN exit message"),
-    ('pull-filter ignore "protocol-flags"\nkey-derivation tls-ekm', "OCC exit message"),
+    ("-client\ntls-client\nifconfig 10.8.0.2 10.8.0.1\ncipher AES-256-GCM", "OCC exit message"),
 ], ids=["control-channel", "in-band"])
 def test_an_exit_notice_frees_the_client(lab, client, line):
     tunnel = lab.tunnel(AS_SERVER, STATUS, "explicit-exit-notify 1\n" + client)

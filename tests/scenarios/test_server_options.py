@@ -179,7 +179,7 @@ def test_a_client_with_no_cipher_in_common_is_told_so(lab):
     client.wait_log("AUTH_FAILED,Data channel cipher negotiation failed")
 
 
-def test_a_client_that_pulls_nothing_uses_its_fixed_address(lab):
+def test_a_client_that_neither_pulls_nor_negotiates_uses_its_fixed_address(lab):
     lab.write("ccd/client1", "ifconfig-push 10.8.0.9 255.255.255.0\n")
     tunnel = lab.tunnel(
         AS_SERVER, "client-config-dir ccd\ncipher AES-256-GCM\ndata-ciphers-fallback AES-256-GCM",

@@ -1,6 +1,7 @@
 """What a server keeps through floods, reloads and the loss of its control process."""
 
 import os
+import re
 import signal
 import socket
 import struct
@@ -190,9 +191,11 @@ def test_a_server_out_of_descriptors_says_so_and_recovers(lab):
     host, client_host = lab.pair()
     server = lab.server(PENSTOCK, host, "proto tcp-server")
     control = server.children()["control"]
-    host.run(f"prlimit --pid {control} --nofile=3:")
+    uid, gid = re.findall(r"[UG]id:\s+(\d+)", Path(f"/proc/{control}/status").read_text())
+    limit = f"setpriv --reuid {uid} --regid {gid} --clear-groups prlimit --pid {control} --nofile"
+    host.run(f"{limit}=3:")
     client = lab.client(STOCK, client_host, "proto tcp-client", wait=False)
 
     server.wait_log("cannot accept a connection for now")
-    host.run(f"prlimit --pid {control} --nofile=1024:")
+    host.run(f"{limit}=1024:")
     Tunnel(server, client.wait_ready()).check(20_000, fast=False)

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from harness import PENSTOCK, SERVER_INNER, STOCK, Roles, transfer, wait_for
+from harness import PENSTOCK, SERVER_INNER, STOCK, Roles, ping, wait_for
 from harness.status import STATUS, read_status, wait_clients
 
 
@@ -42,12 +42,12 @@ def test_a_client_writes_what_stock_writes(lab):
 def test_byte_counts_include_the_fast_path_and_agree_with_the_client(lab):
     tunnel = lab.tunnel(Roles(PENSTOCK, STOCK), STATUS + "-keepalive", "status client.txt 1")
     with tunnel.fast_path():
-        transfer(tunnel.client.host, tunnel.server.host, SERVER_INNER, 1_000_000)
+        assert ping(tunnel.client.host, SERVER_INNER, 50, size=1400)
 
     def agreed():
         row = wait_clients(tunnel.server, "client1")["client1"]
         theirs = dict(re.findall(r"TCP/UDP (\w+) bytes,(\d+)",
                                  read_status(tunnel.client, "client.txt")))
-        return all(int(row[ours]) > 1_000_000 and abs(int(row[ours]) / int(theirs[way]) - 1) < 0.1
+        return all(int(row[ours]) > 70_000 and abs(int(row[ours]) - int(theirs[way])) < 500
                    for ours, way in (("Bytes Received", "write"), ("Bytes Sent", "read")))
     wait_for(agreed, "both ends to count the same")
