@@ -110,13 +110,13 @@ static void on_first_bytes(evutil_socket_t fd, short events, void *argument)
         if (tunnel_use_stream(instance->tunnel, take_socket(instance)) == 0)
             return;
     } else if (size > 0 && server->port_share) {
-        instance->proven = false; // this is no failed handshake
         port_share_forward(server->port_share, take_socket(instance), &instance->address);
     } else {
         server_complain(server,
                         "%sSIGUSR1[soft,connection-reset] received, client-instance restarting",
                         instance->tunnel->name);
     }
+    instance->proven = false; // a health check or a browser is no failed handshake
     instance_close(instance);
 }
 

@@ -274,3 +274,40 @@ def test_failures_are_logged_in_the_words_that_fail2ban_knows(lab):
         server.wait_log(rf"^192\.0\.2\.2:\d+ {words}")
     server.wait_log(r"^TLS Error: cannot locate HMAC in incoming packet from "
                     r"\[AF_INET\]192\.0\.2\.2:\d+$")
+
+
+def test_a_script_and_the_management_interface_must_both_agree(lab):
+    script(lab, "check", '[ "$username" != script-says-no ]')
+    host, client_host = lab.pair()
+    server = lab.server(PENSTOCK, host, CHECKED + "management server.sock unix\n"
+                        "management-client-auth")
+    with socket.socket(socket.AF_UNIX) as management:
+        management.connect(str(lab.directory / "server.sock"))
+        management.settimeout(30)
+        notices = (line for line in management.makefile() if line.startswith(">CLIENT:CONNECT"))
+
+        def answer(command, username):
+            client = lab.client(STOCK, client_host, login(lab, username), wait=False)
+            _, cid, kid = next(notices).strip().split(",")
+            assert not client.count("PUSH_REPLY")
+            management.sendall(command.format(f"{cid} {kid}").encode())
+            return client
+        assert_refused(lab.client(STOCK, client_host, login(lab, "script-says-no"), wait=False))
+        assert_refused(answer('client-deny {} "why" "not today"\n', "alice"), ",not today")
+        client = answer("client-auth {}\nifconfig-push 10.8.0.9 255.255.255.0\nEND\n", "bob")
+        assert client.wait_ready().address() == "10.8.0.9"
+    Tunnel(server, client).check(20_000)
+
+
+def test_learn_address_hears_of_macs_and_can_refuse_their_client(lab):
+    script(lab, "learn", 'echo "$*" >> learned; [ "$3" != client2 ]')
+    host, hosts = lab.switched(2)
+    server = lab.server(PENSTOCK, host, STATUS + SCRIPTS + "dev tap\nlearn-address ./learn")
+    lab.client(STOCK, hosts[0], "dev tap\nlladdr 02:00:00:00:00:01")
+    lab.client(STOCK, hosts[1], "dev tap\nlladdr 02:00:00:00:00:02", identity="client2")
+    assert ping(hosts[0], SERVER_INNER)
+    ping(hosts[1], SERVER_INNER, 1, timeout=1)
+
+    wait_for(lambda: "delete 02:00:00:00:00:02@0" in lines(lab, "learned"), "the refused MAC to go")
+    assert "add 02:00:00:00:00:01@0 client1" in lines(lab, "learned")
+    wait_clients(server, "client1")

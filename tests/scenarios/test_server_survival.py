@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 
 from harness import (PENSTOCK, READY, SERVER_INNER, SERVER_OUTER, STOCK, Roles, Tunnel, UdpStream,
-                     ping)
-from harness.status import STATUS, wait_clients
+                     ping, wait_for)
+from harness.status import STATUS, read_status, wait_clients
 
 AS_SERVER = Roles(PENSTOCK, STOCK)
 SERVER = (SERVER_OUTER, 1194)
@@ -199,3 +199,59 @@ def test_a_server_out_of_descriptors_says_so_and_recovers(lab):
     server.wait_log("cannot accept a connection for now")
     host.run(f"{limit}=1024:")
     Tunnel(server, client.wait_ready()).check(20_000, fast=False)
+
+
+def test_setting_the_date_disturbs_no_tunnel(lab):
+    host, hosts = lab.switched(2)
+    host.run("cc", "-D_GNU_SOURCE", "-shared", "-fPIC", "-o", "clock.so",
+             Path(__file__).with_name("shifted_clock.c"))
+    shift = lab.directory / "shift"
+    shift.write_bytes(bytes(8))
+    wrapped = "tls-crypt keys/shared.key\n"
+    server = lab.server(PENSTOCK, host, STATUS + wrapped + "session-timeout 3600\ninactive 600", env={
+        "LD_PRELOAD": str(lab.directory / "clock.so"), "CLOCK_SHIFT_FILE": str(shift),
+        "ASAN_OPTIONS": "verify_asan_link_order=0"})
+    client = lab.client(STOCK, hosts[0], wrapped + "reneg-sec 2")
+
+    with UdpStream(hosts[0], host, SERVER_INNER) as stream:
+        for seconds in (30 * 86400, -3600):
+            with shift.open("r+b") as file:
+                file.write(struct.pack("q", seconds))
+            wait_for(lambda: abs(int(read_status(server).splitlines()[1].split(",")[2])
+                                 - time.time() - seconds) < 60, "the status to show the new date")
+            client.wait_log("Control Channel: TLS", client.count("Control Channel: TLS") + 1)
+        lab.client(STOCK, hosts[1], wrapped, identity="client2")
+    stream.assert_perfect()
+    assert client.count(READY) == 1
+
+
+@pytest.mark.parametrize("identity", ["client2", "client1"], ids=["another", "itself"])
+def test_a_client_floats_onto_an_address_in_use_only_if_it_is_its_own(lab, identity):
+    host, hosts = lab.switched(2)
+    server = lab.server(PENSTOCK, host, STATUS + "duplicate-cn")
+    lab.client(STOCK, hosts[0], "-nobind\nlport 5000")
+    lab.client(STOCK, hosts[1], "-nobind\nlport 5000", identity=identity)
+    hosts[1].nft("table ip forge { chain out { type filter hook output priority -300;"
+                 " udp dport 1194 notrack ip saddr set 192.0.2.2; }; }")
+    ping(hosts[1], SERVER_INNER, 3, interval=0.2, timeout=1)
+
+    if identity == "client1":
+        row = wait_clients(server, "client1")["client1"]
+        assert (row["Real Address"], row["Virtual Address"]) == ("192.0.2.2:5000", "10.8.0.3")
+    else:
+        server.wait_log("Disallow float to an address taken by another client")
+        assert ping(hosts[0], SERVER_INNER)
+        rows = wait_clients(server, "client1", "client2")
+        assert rows["client2"]["Real Address"] == "192.0.2.3:5000"
+
+
+def test_a_kicked_client_that_does_not_listen_passes_no_more_data(lab):
+    tunnel = lab.tunnel(AS_SERVER, STATUS, routed=True)
+    tunnel.router.drop_forwarded("ip saddr 192.0.2.1")
+    with UdpStream(tunnel.client.host, tunnel.server.host, SERVER_INNER, drain=0.1) as stream:
+        stream.wait_more()
+        tunnel.server.ctl("kick", "client1")
+        wait_clients(tunnel.server)
+        passed, sent = stream.received, stream.sent
+        wait_for(lambda: stream.sent > sent + 50, "the client to go on sending")
+    assert stream.received == passed
