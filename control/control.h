@@ -72,6 +72,7 @@ struct control {
     struct requests *requests;
     struct states *states;
     struct keyring *keyring;
+    struct external_key *external_key;
     struct tunnels *tunnels;
     struct udp *udp;
     struct status_file *status_file;

@@ -12,7 +12,7 @@
 #define ECHO_HISTORY 100
 #define PASSWORD_TRIES 3
 #define BLOCK_MAX (1U << 20)
-#define REPLY_MAX 8192
+#define REPLY_MAX 16384
 #define PASSWORD_PROMPT "ENTER PASSWORD:"
 
 static const struct management_role no_role;

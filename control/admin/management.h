@@ -103,5 +103,14 @@ bool management_ask_proxy(struct management *management, unsigned index,
                           const struct config_link *link,
                           void (*done)(void *arg, const struct config_proxy *proxy), void *arg);
 
+// A line of text called `name`, whatever the configuration.
+bool management_ask_string(struct management *management, const char *name, const char *message,
+                           void (*done)(void *arg, const char *text), void *arg);
+// With management-external-cert and management-external-key. `data` and the answers are in base64.
+bool management_ask_certificate(struct management *management,
+                                void (*done)(void *arg, const char *text), void *arg);
+bool management_ask_signature(struct management *management, const char *data, const char *scheme,
+                              void (*done)(void *arg, const char *text), void *arg);
+
 // Drops every question that was asked with `arg`.
 void management_cancel(struct management *management, const void *arg);

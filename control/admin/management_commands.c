@@ -369,6 +369,24 @@ static void run_client_pending(struct management *management, const char *const 
                                      "might be too long");
 }
 
+static void run_identities(struct management *management, const char *const *words)
+{
+    bool counting = strcmp(words[0], "pkcs11-id-count") == 0;
+    unsigned index = counting ? 0 : number_or_zero(words[1]);
+    char *entry;
+
+    while ((entry = management->daemon->identity(management->daemon_arg, index)) && counting) {
+        free(entry);
+        index++;
+    }
+    if (counting)
+        management_notify(management, "PKCS11ID-COUNT:%u", index);
+    else
+        management_notify(management, "PKCS11ID-ENTRY:'%u'%s%s", index, entry ? ", " : "",
+                          entry ? entry : "");
+    free(entry);
+}
+
 static void run_needok(struct management *management, const char *const *words)
 {
     // Penstock asks for no confirmations.
@@ -404,6 +422,8 @@ static const struct command commands[] = {
     {"password", 2, EXACT | SECRET, answer_password, "TYPE PASSWORD", "Answer >PASSWORD."},
     {"pid", 0, 0, run_pid, "", "Show the process id."},
     {"pk-sig", 0, 0, answer_block, "", "Answer >PK_SIGN, in lines up to END."},
+    {"pkcs11-id-count", 0, 0, run_identities, "", "Count the certificates on tokens."},
+    {"pkcs11-id-get", 1, EXACT, run_identities, "INDEX", "Show one of them."},
     {"proxy", 1, 0, answer_proxy, "NONE|HTTP|SOCKS [HOST PORT [nct]]", "Answer >PROXY."},
     {"quit", 0, 0, run_exit, "", "Close this connection."},
     {"remote", 1, 0, answer_remote, "ACCEPT|SKIP [N]|MOD HOST PORT", "Answer >REMOTE."},

@@ -18,6 +18,8 @@ struct management_daemon {
     bool (*status)(void *arg, struct evbuffer *out, unsigned version);
     void (*totals)(void *arg, uint64_t *in, uint64_t *out);
     void (*changed)(void *arg); // something in `settings`
+    // "ID:'...', BLOB:'...'" for a certificate on a token, from malloc(), or NULL beyond the last.
+    char *(*identity)(void *arg, unsigned index);
     const struct config *(*config)(void *arg);
 };
 
@@ -119,9 +121,6 @@ static inline const struct config *management_config(const struct management *ma
 
 // Repeats the open question, if any, to the client.
 void management_prompt(struct management *management);
-// Asks for text: a NEED-STR called `type`, or a block of lines.
-bool management_ask_text(struct management *management, enum question_kind kind, const char *type,
-                         const char *prompt, void (*done)(void *arg, const char *text), void *arg);
 
 // The commands that answer questions. `words` ends with NULL, and starts with the command.
 void answer_hold(struct management *management, const char *const *words);

@@ -22,8 +22,15 @@ static void question_free(struct question *question)
 
 void management_prompt(struct management *management)
 {
-    if (!TAILQ_EMPTY(&management->questions))
-        management_notify(management, "%s", TAILQ_FIRST(&management->questions)->prompt);
+    const struct question *question = TAILQ_FIRST(&management->questions);
+    int version = management->settings.client_version;
+
+    // The form of a request for a signature depends on the client that is there to read it.
+    if (question && question->kind == QUESTION_SIGNATURE)
+        management_notify(management, "%s:%.*s", version > 1 ? "PK_SIGN" : "RSA_SIGN",
+                          (int)strcspn(question->prompt, version > 2 ? "" : ","), question->prompt);
+    else if (question)
+        management_notify(management, "%s", question->prompt);
 }
 
 __attribute__((format(printf, 3, 4))) static bool
@@ -271,13 +278,33 @@ void answer_proxy(struct management *management, const char *const *words)
     question_free(question);
 }
 
-bool management_ask_text(struct management *management, enum question_kind kind, const char *type,
-                         const char *prompt, void (*done)(void *arg, const char *text), void *arg)
+bool management_ask_string(struct management *management, const char *name, const char *message,
+                           void (*done)(void *arg, const char *text), void *arg)
 {
-    struct question question = {.kind = kind, .done.text = done, .arg = arg};
+    struct question question = {.kind = QUESTION_STRING, .done.text = done, .arg = arg};
 
-    snprintf(question.type, sizeof(question.type), "%s", type);
-    return management && ask(management, &question, "%s", prompt);
+    snprintf(question.type, sizeof(question.type), "%s", name);
+    return management &&
+           ask(management, &question, "NEED-STR:Need '%s' input MSG:%s", name, message);
+}
+
+bool management_ask_certificate(struct management *management,
+                                void (*done)(void *arg, const char *text), void *arg)
+{
+    struct question question = {
+        .kind = QUESTION_CERTIFICATE, .type = "certificate", .done.text = done, .arg = arg};
+    const char *hint = management ? management_config(management)->management.external_cert : NULL;
+
+    return hint && ask(management, &question, "NEED-CERTIFICATE:%s", hint);
+}
+
+bool management_ask_signature(struct management *management, const char *data, const char *scheme,
+                              void (*done)(void *arg, const char *text), void *arg)
+{
+    struct question question = {
+        .kind = QUESTION_SIGNATURE, .type = "pk-sig", .done.text = done, .arg = arg};
+
+    return management && ask(management, &question, "%s,%s", data, scheme);
 }
 
 static void give_text(struct management *management, struct question *question, const char *text)

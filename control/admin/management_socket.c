@@ -10,6 +10,8 @@
 #include <unistd.h>
 
 #include "control/admin/management_internal.h"
+#include "control/auth/base64.h"
+#include "control/auth/external_key.h"
 #include "control/control.h"
 #include "control/requests.h"
 #include "control/states.h"
@@ -240,6 +242,8 @@ static void daemon_changed(void *arg)
         log_set_verb(settings->verb);
         ipc_send(ipc, MSG_VERB, &settings->verb, sizeof(settings->verb));
     }
+    if (interface->mute != settings->mute)
+        ipc_send(ipc, MSG_MUTE, &settings->mute, sizeof(settings->mute));
     if (interface->bytecount != settings->bytecount && settings->bytecount > 0)
         timer_set_in(interface->ticker, settings->bytecount * SECOND_MS);
     if (settings->bytecount <= 0)
@@ -277,6 +281,17 @@ static void daemon_totals(void *arg, uint64_t *in, uint64_t *out)
 
     *in = totals.link_read;
     *out = totals.link_written;
+}
+
+static char *daemon_identity(void *arg, unsigned index)
+{
+    struct card_answer answer;
+    char blob[BASE64_TEXT_SIZE(sizeof(answer.data))], *entry;
+
+    if (external_key_list(((struct interface *)arg)->control, index, &answer) != 0)
+        return NULL;
+    base64_encode(blob, answer.data, answer.size);
+    return asprintf(&entry, "ID:'%s', BLOB:'%s'", answer.id, blob) < 0 ? NULL : entry;
 }
 
 static const struct config *daemon_config(void *arg)
@@ -360,8 +375,8 @@ static void restore(struct interface *interface)
 
 int management_open(struct control *control)
 {
-    static const struct management_daemon daemon = {daemon_signal, daemon_status, daemon_totals,
-                                                    daemon_changed, daemon_config};
+    static const struct management_daemon daemon = {daemon_signal,  daemon_status,   daemon_totals,
+                                                    daemon_changed, daemon_identity, daemon_config};
     static const struct ipc_route routes[] = {{MSG_LOG, sizeof(struct msg_log), on_log}, {0}};
     const struct config_management *config = &control->config->management;
 

@@ -7,5 +7,5 @@ management_core_lib = static_library('management_core', 'management.c', 'managem
 management_core = declare_dependency(link_with: management_core_lib, dependencies: config)
 # It calls the rest of penstock-control, so it is compiled with it.
 management = declare_dependency(sources: files('management_socket.c'),
-                                dependencies: management_core)
+                                dependencies: [management_core, external_key])
 fuzz_targets += [['management', [management_core, session_pair]]]

@@ -43,8 +43,16 @@ int certificate_name(X509 *certificate, const struct config_strings *fields,
 char *certificate_name_text(const X509_NAME *name); // from malloc()
 char *certificate_number_text(const ASN1_INTEGER *number, bool hex);
 
+// The arguments of tls_context_new() or tls_context_new_signed().
+struct key_access {
+    const char *passphrase;
+    struct signer *signer;
+    const uint8_t *certificate;
+    size_t size;
+};
+
 // Our certificate, chain and private key. Returns as tls_context_new() does.
-int credentials_load(struct tls_context *context, const char *passphrase);
+int credentials_load(struct tls_context *context, const struct key_access *access);
 
 // OpenSSL's reason for this thread's failure. Clears its queue.
 const char *tls_error_text(void);

@@ -5,6 +5,7 @@
 #include <openssl/pkcs12.h>
 
 #include "control/auth/context.h"
+#include "control/auth/signer.h"
 
 struct credentials {
     X509 *certificate;
@@ -130,7 +131,9 @@ static int credentials_read(struct tls_context *context, const char *passphrase,
 static int credentials_install(struct tls_context *context, const struct credentials *credentials)
 {
     const struct config_tls *config = &context->config->tls;
-    const char *where = config->pkcs12.data ? config->pkcs12.where : config->cert.where;
+    const char *where = config->pkcs12.data ? config->pkcs12.where
+                        : config->cert.data ? config->cert.where
+                                            : "external certificate";
     X509 *certificate = credentials->certificate;
 
     if (!certificate || !credentials->key) {
@@ -160,11 +163,28 @@ static int credentials_install(struct tls_context *context, const struct credent
     return 0;
 }
 
-int credentials_load(struct tls_context *context, const char *passphrase)
+static int credentials_borrow(const struct key_access *access, struct credentials *credentials)
+{
+    const uint8_t *der = access->certificate;
+
+    if (der) {
+        X509_free(credentials->certificate);
+        credentials->certificate = d2i_X509(NULL, &der, (long)access->size);
+    }
+    if (!credentials->certificate)
+        return tls_refuse("external key", "its certificate is missing or damaged");
+    EVP_PKEY_free(credentials->key);
+    credentials->key = signer_key_new(access->signer, X509_get0_pubkey(credentials->certificate));
+    return credentials->key ? 0 : tls_refuse("external key", "it must be an RSA or an EC key");
+}
+
+int credentials_load(struct tls_context *context, const struct key_access *access)
 {
     struct credentials credentials = {0};
-    int error = credentials_read(context, passphrase, &credentials);
+    int error = credentials_read(context, access->passphrase, &credentials);
 
+    if (!error && access->signer)
+        error = credentials_borrow(access, &credentials);
     if (!error)
         error = issuers_build(&context->issuers, &context->config->tls);
     if (!error)

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 
 #include "control/auth/context.h"
+#include "control/auth/lean.h"
 
 // Only suites with forward secrecy and a certificate, as in OpenVPN.
 #define DEFAULT_CIPHERS "DEFAULT:!EXP:!LOW:!MEDIUM:!kDH:!kECDH:!DSS:!PSK:!SRP:!kRSA"
@@ -32,9 +33,9 @@ int tls_refuse(const char *where, const char *cause)
     return -EINVAL;
 }
 
-static int library_init(const struct config_tls *config)
+int tls_library_init(const struct config *config)
 {
-    const struct config_strings *providers = &config->providers;
+    const struct config_strings *providers = &config->tls.providers;
     uint8_t byte;
 
     if (!OPENSSL_init_ssl(OPENSSL_INIT_LOAD_CONFIG | OPENSSL_INIT_LOAD_SSL_STRINGS, NULL))
@@ -161,14 +162,15 @@ static void set_policy(SSL_CTX *ssl, const struct config_tls *config)
     SSL_CTX_set_mode(ssl, SSL_MODE_RELEASE_BUFFERS | SSL_MODE_NO_AUTO_CHAIN);
 }
 
-static int context_fill(struct tls_context *context, const char *passphrase)
+static int context_fill(struct tls_context *context, const struct key_access *access)
 {
     const struct config_tls *config = &context->config->tls;
-    int error = library_init(config);
+    int error = tls_library_init(context->config);
 
     if (error)
         return error;
-    context->ssl = SSL_CTX_new(config->server ? TLS_server_method() : TLS_client_method());
+    context->ssl = SSL_CTX_new_ex(lean_library(), NULL,
+                                  config->server ? TLS_server_method() : TLS_client_method());
     if (!context->ssl)
         return tls_refuse("OpenSSL", "it cannot make a TLS context");
     set_policy(context->ssl, config);
@@ -177,11 +179,11 @@ static int context_fill(struct tls_context *context, const char *passphrase)
         error = set_dh(context->ssl, &config->dh);
     if (!error)
         error = issuers_init(&context->issuers, config);
-    return error ? error : credentials_load(context, passphrase);
+    return error ? error : credentials_load(context, access);
 }
 
-int tls_context_new(struct tls_context **context, const struct config *config,
-                    const char *passphrase)
+static int context_new(struct tls_context **context, const struct config *config,
+                       const struct key_access *access)
 {
     struct tls_context *made = calloc(1, sizeof(*made));
 
@@ -192,13 +194,25 @@ int tls_context_new(struct tls_context **context, const struct config *config,
     made->config = config_copy(config, 0);
     ERR_clear_error();
 
-    int error = made->config ? context_fill(made, passphrase) : -ENOMEM;
+    int error = made->config ? context_fill(made, access) : -ENOMEM;
 
     if (error)
         tls_context_free(made);
     else
         *context = made;
     return error;
+}
+
+int tls_context_new(struct tls_context **context, const struct config *config,
+                    const char *passphrase)
+{
+    return context_new(context, config, &(struct key_access){passphrase});
+}
+
+int tls_context_new_signed(struct tls_context **context, const struct config *config,
+                           struct signer *signer, const void *certificate, size_t size)
+{
+    return context_new(context, config, &(struct key_access){NULL, signer, certificate, size});
 }
 
 void tls_context_free(struct tls_context *context)

@@ -8,14 +8,22 @@
 #include "control/auth/identity.h"
 
 struct config;
+struct signer;
 struct tls_context;
 
-// The first call loads OpenSSL's configuration and providers, so make it outside the sandbox.
-// `passphrase` unlocks the key, the PKCS#12 file or the token, and may be NULL. Returns 0, -ENOKEY
+// Loads OpenSSL's configuration and providers, which takes files. The first context does it
+// unasked; call it if that may come after the sandbox has closed. Returns 0, or -EINVAL after
+// logging.
+int tls_library_init(const struct config *config);
+
+// `passphrase` unlocks the key or the PKCS#12 file, and may be NULL. Returns 0, -ENOKEY
 // if one is needed (nothing is logged: ask, and call again), -EKEYREJECTED if it is wrong, or
 // another negative errno after logging file, line and cause. `config` need not outlive the context.
 int tls_context_new(struct tls_context **context, const struct config *config,
                     const char *passphrase);
+// The same with a key that `signer` keeps. `certificate` is in DER, or NULL for that of `cert`.
+int tls_context_new_signed(struct tls_context **context, const struct config *config,
+                           struct signer *signer, const void *certificate, size_t size);
 // Handshakes that are under way keep it alive, so it may be replaced at any time.
 void tls_context_free(struct tls_context *context);
 

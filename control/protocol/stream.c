@@ -173,7 +173,7 @@ void stream_describe(const struct stream *stream, char *text, size_t size)
 
     if (key)
         snprintf(text, size, "%s, cipher %s, peer certificate: %d bits %s", version, suite,
-                 EVP_PKEY_get_bits(key), OBJ_nid2sn(EVP_PKEY_get_base_id(key)));
+                 EVP_PKEY_get_bits(key), EVP_PKEY_get0_type_name(key));
     else
         snprintf(text, size, "%s, cipher %s", version, suite);
 }

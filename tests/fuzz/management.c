@@ -29,6 +29,11 @@ static void on_nothing(void *arg)
 {
 }
 
+static char *on_identity(void *arg, unsigned index)
+{
+    return index < 2 ? strdup("ID:''") : NULL;
+}
+
 static const struct config *on_config(void *arg)
 {
     return config;
@@ -97,9 +102,9 @@ static void ask(unsigned which)
     if (which & 4)
         management_ask_proxy(&management, 0, &config->link, on_proxy, NULL);
     if (which & 8)
-        management_ask_text(&management, QUESTION_SIGNATURE, "pk-sig", "PK_SIGN:", on_text, NULL);
+        management_ask_signature(&management, "AAAA", "ECDSA", on_text, NULL);
     if (which & 16)
-        management_ask_text(&management, QUESTION_STRING, "a", "NEED-STR:", on_text, NULL);
+        management_ask_string(&management, "a", "", on_text, NULL);
     if (which & 32)
         management_ask_password(&management, "a", true, NULL, false, on_password, NULL);
 }
@@ -118,8 +123,8 @@ static void check_output(struct evbuffer *out)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static const struct management_daemon daemon = {on_signal, on_status, on_totals, on_nothing,
-                                                    on_config};
+    static const struct management_daemon daemon = {on_signal,  on_status,   on_totals,
+                                                    on_nothing, on_identity, on_config};
     static const struct management_role role = {NULL,    NULL,    on_name, on_address,
                                                 on_kill, on_auth, on_deny, on_pending};
 
