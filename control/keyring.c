@@ -4,6 +4,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "control/admin/management.h"
+#include "control/auth/external_key.h"
 #include "control/auth/tls.h"
 #include "control/requests.h"
 #include "control/states.h"
@@ -44,11 +46,13 @@ static void log_rejected(void)
     log_error("Error: private key password verification failed");
 }
 
-int keyring_open(struct control *control)
+int keyring_open(struct control *control, const struct sandbox *sandbox)
 {
     const struct state *saved = state_next(control, STATE_PASSPHRASE, NULL);
     int error;
 
+    if (external_key_wanted(control->config))
+        return external_key_open(control, sandbox);
     control->keyring = calloc(1, sizeof(*control->keyring));
     if (!control->keyring)
         control_out_of_memory();
@@ -74,8 +78,15 @@ static void on_passphrase(void *arg, const char *answer)
     }
     if (error == -ENOKEY)
         log_error("The private key needs a password, and there is nobody to ask: use askpass FILE");
-    else if (error == -EKEYREJECTED)
+    if (error == -EKEYREJECTED) {
         log_rejected();
+        management_notify(control->management, "PASSWORD:Verification Failed: 'Private Key'");
+        if (management_auth_retry(control->management, control->config->login.auth_retry) !=
+            AUTH_RETRY_NONE) {
+            keyring_ask(control, keyring->done);
+            return;
+        }
+    }
     if (error) {
         control_stop(control, 1, "private-key-password-failure");
         return;
@@ -85,14 +96,28 @@ static void on_passphrase(void *arg, const char *answer)
     keyring->done(control);
 }
 
+static void on_management_answer(void *control, const char *username, const char *password)
+{
+    on_passphrase(control, password);
+}
+
 void keyring_ask(struct control *control, void (*done)(struct control *control))
 {
+    if (control->external_key) {
+        external_key_ask(control, done);
+        return;
+    }
     control->keyring->done = done;
-    request_prompt(control, "Enter Private Key Password:", false, on_passphrase, control);
+    if (!management_ask_password(control->management, "Private Key", false, NULL, false,
+                                 on_management_answer, control))
+        request_prompt(control, "Enter Private Key Password:", false, on_passphrase, control);
 }
 
 int keyring_rebuild(struct control *control, const struct config *config, struct tls_context **tls)
 {
+    if (control->external_key)
+        return external_key_rebuild(control, config, tls);
+
     int error = build(control->keyring, config, tls);
 
     if (error == -ENOKEY || error == -EKEYREJECTED)
@@ -104,6 +129,7 @@ void keyring_close(struct control *control)
 {
     if (control->tls)
         tls_context_free(control->tls);
+    external_key_close(control);
     if (control->keyring)
         explicit_bzero(control->keyring, sizeof(*control->keyring));
     free(control->keyring);

@@ -6,7 +6,7 @@
 
 // Tries without asking anybody, while files can still be opened. Returns 0, -ENOKEY if
 // keyring_ask() must follow, or another negative errno after logging the cause.
-int keyring_open(struct control *control);
+int keyring_open(struct control *control, const struct sandbox *sandbox);
 // Calls `done` once control->tls is there. A failure stops the daemon instead.
 void keyring_ask(struct control *control, void (*done)(struct control *control));
 // A context for another configuration; NULL in static-key mode. Returns as keyring_open() does, but

@@ -11,6 +11,7 @@
 
 #include "common/file_request.h"
 #include "control/admin/management.h"
+#include "control/auth/external_key.h"
 #include "control/keyring.h"
 #include "control/log_limit.h"
 #include "control/protocol/crew.h"
@@ -35,7 +36,7 @@ static void prepare_role(struct control *control)
 
     if (control->config->server.enabled)
         control->crew = crew_new(control->base, MIN(process->cpus, CREW_MAX));
-    else if (control->config->management.external_key || control->config->tls.pkcs11.id)
+    else if (control->external_key)
         control->crew = crew_new(control->base, 1); // signing with such a key blocks
     process->prepared = true;
     if (control->role->prepare(control) < 0) {
@@ -53,7 +54,7 @@ static void on_restored(void *context, struct ipc_message *message)
     int error = management_open(control);
 
     if (!error)
-        error = keyring_open(control);
+        error = keyring_open(control, &process->sandbox);
     if ((error && error != -ENOKEY) || sandbox_enter(&process->sandbox, SANDBOX_CONTROL) < 0)
         control_stop(control, 1, "error");
     else if (error)
@@ -165,6 +166,7 @@ static void close_parts(struct process *process)
     if (process->prepared)
         control->role->destroy(control);
     management_close(control);
+    external_key_interrupt(control);
     if (control->crew)
         crew_free(control->crew);
     hooks_free(control->hooks);

@@ -48,7 +48,7 @@ static void append_addresses(char *options, const struct config_tunnel *tunnel, 
 
     if (ip_is_set(&tunnel->ifconfig_ipv6_local.addr))
         append(options, ",tun-ipv6");
-    if (!ip_is_set(&second) || !ip_is_set(&first))
+    if (!ip_is_set(&second) || !ip_is_set(&first) || tunnel->ifconfig_nowarn)
         return;
     if (tunnel->tap || tunnel->topology == TOPOLOGY_SUBNET) {
         second = tunnel->ifconfig_remote_netmask;
@@ -168,6 +168,9 @@ unsigned options_compare(const char *expected, const char *received, const char 
         bool here = options_find(expected, name, ours, sizeof(ours));
         bool there = options_find(received, name, theirs, sizeof(theirs));
 
+        // An end with ifconfig-nowarn leaves its addresses out.
+        if (strcmp(name, "ifconfig") == 0 && here != there)
+            continue;
         if ((items[i].static_key_only && !static_key) || (!here && !there) ||
             (here && there && (strcmp(ours, theirs) == 0 || !is_comparable(name, ours, theirs))))
             continue;
