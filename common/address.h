@@ -2,6 +2,7 @@
 // they serve as hash keys and in messages.
 #pragma once
 
+#include <endian.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
@@ -64,12 +65,18 @@ static inline unsigned ip_size(const struct ip_addr *addr)
 
 static inline struct ip_addr ip_from_bytes(int family, const void *bytes)
 {
-    struct ip_addr addr = {{[10] = 0xff, [11] = 0xff}};
+    // Built in a register and stored whole, because the packet path reads it back at once.
+    uint32_t __attribute__((vector_size(16))) words;
+    struct ip_addr addr;
+    uint32_t v4;
 
-    if (family == AF_INET)
-        memcpy(addr.bytes + 12, bytes, 4);
-    else
-        memcpy(addr.bytes, bytes, 16);
+    if (family == AF_INET) {
+        memcpy(&v4, bytes, sizeof(v4));
+        words = (__typeof__(words)){0, 0, htobe32(0xffff), v4};
+    } else {
+        memcpy(&words, bytes, sizeof(words));
+    }
+    memcpy(&addr, &words, sizeof(addr));
     return addr;
 }
 

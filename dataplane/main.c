@@ -1,5 +1,6 @@
 // penstock-dataplane: holds the data keys and moves the packets. The supervisor starts it.
 #include <event2/event.h>
+#include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -21,6 +22,10 @@
 #define SPARE_ENTRIES 1024
 #define BYPASS_HOPS 16384
 #define MAC_ENTRIES 65536
+#define HUGE_HEAP_PEERS 2048
+#define HEAP_PER_PEER 8192
+#define HEAP_MAX (512UL << 20)
+#define HUGE_PAGE (2UL << 20)
 #define TIMER_SLACK_NS 1000 // the default of 50 us would stretch every nap
 
 struct dataplane dataplane;
@@ -71,6 +76,21 @@ static int make_tables(void)
     return peers_init() < 0 ? -ENOMEM : events_init();
 }
 
+// Thousands of peers and keys, visited in random order, miss the TLB on every packet. This grows
+// the heap once and asks for transparent huge pages under it. Nothing is resident until it is used.
+static void use_huge_heap(uint32_t max_peers)
+{
+    size_t size = RTE_MIN((size_t)max_peers * HEAP_PER_PEER, (size_t)HEAP_MAX);
+    void *heap;
+
+    if (max_peers < HUGE_HEAP_PEERS || !mallopt(M_MMAP_MAX, 0) || !mallopt(M_TRIM_THRESHOLD, -1))
+        return;
+    heap = aligned_alloc(HUGE_PAGE, RTE_ALIGN_CEIL(size, HUGE_PAGE));
+    if (heap)
+        madvise(heap, size, MADV_HUGEPAGE);
+    free(heap);
+}
+
 static int start(int counters_fd)
 {
     const struct msg_dp_start *settings = &dataplane.settings;
@@ -101,6 +121,7 @@ static int start(int counters_fd)
     error = devices_open();
     if (!error)
         error = workers_start();
+    use_huge_heap(settings->max_peers);
     // No packet is looked at before the privileges have gone.
     return error ? error : sandbox_enter(&settings->sandbox, SANDBOX_DATAPLANE);
 }

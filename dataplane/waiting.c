@@ -6,8 +6,8 @@
 #include "dataplane/link/port.h"
 
 #define US 1000ULL
-#define LOOK_NS (50 * US)         // between looks at the descriptors while busy
-#define PINNED_SPIN_NS (500 * US) // a pinned worker has its CPU to itself
+#define LOOK_NS (100 * US)         // between looks at the descriptors while busy
+#define PINNED_SPIN_NS (5000 * US) // a pinned worker has its CPU to itself
 #define SHARED_SPIN_NS (10 * US)
 #define GATHER_NS (100 * US)
 #define GATHER_PACKETS 256 // a run this long needs no help

@@ -117,6 +117,22 @@ static inline struct channel_packet packet_view(const struct rte_mbuf *mbuf)
     return (struct channel_packet){.data = packet_data(mbuf), .length = mbuf->data_len};
 }
 
+// Field by field: a struct built on the stack and then copied would be read back in wider pieces
+// than it was written, which stalls until every earlier store has left the core.
+static inline unsigned batch_add(struct cipher_batch *batch, const struct peer *peer,
+                                 struct channel_key *key, struct rte_mbuf *mbuf)
+{
+    unsigned at = batch->count++;
+
+    batch->packets[at].data = packet_data(mbuf);
+    batch->packets[at].length = mbuf->data_len;
+    batch->packets[at].key = key;
+    batch->packets[at].drop = DROP_NONE;
+    batch->mbufs[at] = mbuf;
+    batch->peers[at] = peer;
+    return at;
+}
+
 // Makes the packet those `length` bytes of its buffer that start at `data`.
 static inline void packet_place(struct rte_mbuf *mbuf, const uint8_t *data, unsigned length)
 {

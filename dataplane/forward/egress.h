@@ -24,8 +24,8 @@ static inline void egress_host(struct worker *worker, struct rte_mbuf *mbuf)
 {
     if (worker->to_host.count == MERGE_BURST)
         egress_flush_host(worker);
-    worker->to_host.packets[worker->to_host.count] =
-        (struct host_packet){packet_data(mbuf), mbuf->data_len};
+    worker->to_host.packets[worker->to_host.count].data = packet_data(mbuf);
+    worker->to_host.packets[worker->to_host.count].length = mbuf->data_len;
     worker->to_host.mbufs[worker->to_host.count++] = mbuf;
 }
 

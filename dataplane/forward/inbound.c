@@ -58,6 +58,9 @@ static inline bool take_message(struct worker *worker, const struct peer *peer,
 {
     const uint8_t *data = packet_data(mbuf);
 
+    if (likely(mbuf->data_len < WIRE_MAGIC_SIZE ||
+               (data[0] != WIRE_PING[0] && data[0] != WIRE_OCC[0])))
+        return false;
     if (mbuf->data_len == WIRE_MAGIC_SIZE && memcmp(data, WIRE_PING, WIRE_MAGIC_SIZE) == 0) {
         packet_free(mbuf);
         return true;

@@ -32,11 +32,7 @@ static inline void inbound_packet(struct worker *worker, const struct peer *peer
     }
     if (batch->count == BATCH)
         inbound_flush(worker);
-    at = batch->count++;
-    batch->packets[at] = packet_view(mbuf);
-    batch->packets[at].key = peer->keys[which];
-    batch->mbufs[at] = mbuf;
-    batch->peers[at] = peer;
+    at = batch_add(batch, peer, peer->keys[which], mbuf);
     batch->notes[at].size = mbuf->data_len;
     batch->notes[at].stray = stray;
     __builtin_prefetch(&peer_counters(peer)->received, 1);

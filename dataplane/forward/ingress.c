@@ -122,8 +122,6 @@ unsigned ingress_port(struct worker *worker, unsigned port, unsigned queue)
         return 0;
     worker_capture(worker, CAPTURE_OUTER, false, port, mbufs, count);
     for (unsigned i = 0; i < count; i++)
-        __builtin_prefetch(packet_data(mbufs[i]));
-    for (unsigned i = 0; i < count; i++)
         sight(mbufs[i], &seen[i]);
     for (unsigned i = 0; i < count; i++) {
         unsigned size = mbufs[i]->data_len;

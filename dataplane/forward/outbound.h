@@ -27,11 +27,7 @@ static inline void outbound_queue(struct worker *worker, const struct peer *peer
     }
     if (batch->count == BATCH)
         outbound_flush(worker);
-    at = batch->count++;
-    batch->packets[at] = packet_view(mbuf);
-    batch->packets[at].key = peer->send_key;
-    batch->mbufs[at] = mbuf;
-    batch->peers[at] = peer;
+    at = batch_add(batch, peer, peer->send_key, mbuf);
     batch->notes[at].size = inner_size;
     batch->notes[at].tos = tos;
     __builtin_prefetch(&peer_counters(peer)->sent, 1);

@@ -60,10 +60,9 @@ static void to_many_peers(struct worker *worker, struct rte_mbuf *const *mbufs, 
             outbound_flood(worker, NULL, 0, mbufs[i]);
             packet_free(mbufs[i]);
         } else {
-            struct ip_addr destination = ip_header_destination(ip);
-
-            if (distinct == 0 || !ip_equal(&destination, &destinations[distinct - 1]))
-                destinations[distinct++] = destination;
+            destinations[distinct] = ip_header_destination(ip);
+            if (distinct == 0 || !ip_equal(&destinations[distinct], &destinations[distinct - 1]))
+                distinct++;
             runs[kept] = (uint8_t)(distinct - 1);
             unicast[kept++] = mbufs[i];
         }
@@ -71,6 +70,8 @@ static void to_many_peers(struct worker *worker, struct rte_mbuf *const *mbufs, 
     if (distinct == 0)
         return;
     routes_lookup_bulk(dataplane.routes, destinations, distinct, owners);
+    for (unsigned i = 0; i < distinct; i++)
+        __builtin_prefetch(&dataplane.peers[(uint32_t)owners[i]]);
     for (unsigned i = 0; i < distinct; i++) {
         peers[i] = owners[i] ? peer_in_slot((uint32_t)owners[i]) : NULL;
         if (peers[i])
