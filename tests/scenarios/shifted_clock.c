@@ -1,5 +1,6 @@
 // Preloaded into a daemon, this sets its date without touching the machine's. The file named by
-// $CLOCK_SHIFT_FILE holds the seconds to add, as a native 64-bit number, and may change at any time.
+// $CLOCK_SHIFT_FILE holds the seconds to add, as a native 64-bit number, and may change at any
+// time.
 #include <fcntl.h>
 #include <stdint.h>
 #include <stdlib.h>

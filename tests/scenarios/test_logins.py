@@ -40,7 +40,8 @@ def test_a_password_alone_logs_in_and_names_the_client(lab):
         exit 1""")
     lab.write("ccd/alice", "ifconfig-push 10.8.0.9 255.255.255.0\n")
     host, client_host = lab.pair()
-    server = lab.server(PENSTOCK, host, STATUS + SCRIPTS + "auth-user-pass-verify ./check via-file\n"
+    server = lab.server(PENSTOCK, host,
+                        STATUS + SCRIPTS + "auth-user-pass-verify ./check via-file\n"
                         "verify-client-cert none\nusername-as-common-name\nclient-config-dir ccd")
 
     assert_refused(lab.client(STOCK, client_host, "-cert\n-key\n" + login(lab, "alice", "guess"),
@@ -187,7 +188,8 @@ def test_scripts_configure_and_refuse_clients(lab):
     host, client_host = lab.pair()
     client_host.ip("address add 10.30.0.1/32 dev lo", "address add 10.40.0.1/32 dev lo")
     server = lab.server(PENSTOCK, host, SCRIPTS + "tls-verify ./verify\nclient-connect ./connect\n"
-                        "learn-address ./learn\nclient-disconnect ./leave\nroute 10.0.0.0 255.0.0.0")
+                        "learn-address ./learn\nclient-disconnect ./leave\n"
+                        "route 10.0.0.0 255.0.0.0")
 
     assert_refused(lab.client(STOCK, client_host, identity="client2", wait=False))
     unverified = lab.client(STOCK, client_host, identity="client3", wait=False)

@@ -121,7 +121,8 @@ def test_idle_tcp_connections_from_one_address_shut_nobody_else_out(lab):
 @pytest.mark.parametrize("proto", ["udp", "tcp"])
 def test_a_new_control_process_knows_all_that_the_old_one_did(lab, proto):
     lab.write("check", "#!/bin/sh\n[ ! -e used ] || [ $username != alice ] && touch used\n", 0o755)
-    lab.write("leave", '#!/bin/sh\necho "$common_name $username $tls_id_0 $IV_PLAT" >> left\n', 0o755)
+    lab.write("leave", '#!/bin/sh\necho "$common_name $username $tls_id_0 $IV_PLAT" >> left\n',
+              0o755)
     lab.write("alice", "alice\nonce\n", 0o600)
     lab.write("bob", "bob\nsecret\n", 0o600)
     host, hosts = lab.switched(3)
@@ -208,7 +209,8 @@ def test_setting_the_date_disturbs_no_tunnel(lab):
     shift = lab.directory / "shift"
     shift.write_bytes(bytes(8))
     wrapped = "tls-crypt keys/shared.key\n"
-    server = lab.server(PENSTOCK, host, STATUS + wrapped + "session-timeout 3600\ninactive 600", env={
+    timers = "session-timeout 3600\ninactive 600"
+    server = lab.server(PENSTOCK, host, STATUS + wrapped + timers, env={
         "LD_PRELOAD": str(lab.directory / "clock.so"), "CLOCK_SHIFT_FILE": str(shift),
         "ASAN_OPTIONS": "verify_asan_link_order=0"})
     client = lab.client(STOCK, hosts[0], wrapped + "reneg-sec 2")
