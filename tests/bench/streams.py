@@ -59,7 +59,7 @@ def formats(bench: Bench, lab: Lab) -> None:
         "TCP transport": "proto tcp",
     }.items():
         work = f"One TCP stream, {name}"
-        ways = {subject: tunnels.over_veth(lab, roles, TUNED + settings)
+        ways = {subject: tunnels.over_veth(lab, roles, TUNED + settings + "\ntun-mtu 1500")
                 for subject, roles in (("OpenVPN", OPENVPN), ("Penstock", OURS))}
         bench.in_turn(work, "Gbit/s", {subject: partial(way.gbits, 1, "--repeating-payload")
                                        for subject, way in ways.items()})
