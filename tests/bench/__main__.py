@@ -14,14 +14,14 @@ from typing import Callable
 
 from harness import PENSTOCK, STOCK, Lab
 
-from . import chart, crowds, packets, streams
+from . import chart, crowds, packets, pktgen, streams
 from .results import Bench
 
 ROWS: dict[str, Callable[[Bench, Lab], None]] = {
     row.__name__.replace("_", "-"): row for row in (
         streams.tun, streams.tap, packets.bypass, packets.small, streams.cpu, streams.latency,
         streams.idle, streams.formats, streams.long_link, streams.shaper, crowds.scale,
-        crowds.flood)}
+        crowds.flood, pktgen.pktgen)}
 CHARTED = [streams.TUN_STREAM, packets.bypass_work("encrypt", "64"),
            packets.bypass_work("encrypt", "1420")]
 DOCS = Path(__file__).resolve().parents[2] / "docs"
@@ -52,6 +52,7 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--clients", type=positive, default=10000, help="in the rows with many")
     parser.add_argument("--wireguard-go", type=executable, metavar="PATH")
     parser.add_argument("--ipsec-secgw", type=executable, metavar="PATH")
+    parser.add_argument("--pktgen", type=executable, metavar="PATH", help="built with Lua")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write every sample here")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="write an SVG chart here")
     parser.add_argument("--docs", action="store_true",
@@ -99,7 +100,7 @@ def write_docs(bench: Bench) -> None:
 def main() -> int:
     options = parse()
     bench = Bench(options.rounds, options.seconds, options.clients, options.wireguard_go,
-                  options.ipsec_secgw, describe_machine())
+                  options.ipsec_secgw, options.pktgen, describe_machine())
     names = options.rows or list(ROWS)
     start, succeeded = time.monotonic(), True
     for index, name in enumerate(names, 1):

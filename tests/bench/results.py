@@ -41,6 +41,7 @@ class Bench:
     clients: int
     wireguard_go: Optional[str]
     ipsec_secgw: Optional[str]
+    pktgen: Optional[str]
     machine: str = ""
     figures: list[Figure] = field(default_factory=list)
     targets: list[Target] = field(default_factory=list)
