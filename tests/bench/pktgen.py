@@ -43,7 +43,7 @@ def _run(lab: Lab, path: str, tester: Host, gateway: Host, script: str,
          **settings: str) -> list[dict[str, str]]:
     results = lab.directory / "pktgen.csv"
     settings |= {"OUTPUT": str(results), "NEXT_MAC": gateway.mac("lan0"), "SECONDS": "1"}
-    command = [path, "--lcores", f"(0-1)@{GENERATOR_CPU}", "--no-pci", "--no-huge", "-m", "2048",
+    command = [path, "--lcores", f"(0-1)@{GENERATOR_CPU}", "--no-pci", "--no-huge", "-m", "4096",
                "--no-shconf", "--no-telemetry", "--vdev=net_af_packet0,iface=eth1",
                "--vdev=net_af_packet1,iface=eth2,framecnt=8192", "--", "-m", "1.[0-1]",
                "-f", str(SCRIPTS / script)]
@@ -75,7 +75,7 @@ def pktgen(bench: Bench, lab: Lab) -> None:
             for row in _run(*ends, "sweep.lua", SIZES="64 1438 imix", MAX_PERCENT="20"):
                 bench.add(f"Pktgen, frames of {row['frame']}, delivered", f"Penstock, {way}",
                           "Mpps", float(row["delivered_mpps"]))
-            for row in _run(*ends, "rfc2544.lua", SIZES="1438", MAX_PERCENT="16", STEPS="4"):
+            for row in _run(*ends, "rfc2544.lua", SIZES="1438", MAX_PERCENT="4", STEPS="3"):
                 bench.add(f"Pktgen, frames of {row['frame']}, with no loss", f"Penstock, {way}",
                           "Mpps", float(row["no_loss_mpps"]))
         tunnel.client.stop()
