@@ -25,7 +25,6 @@ static const struct config defaults = {
             .proxy.http_version = "1.0",
             .key_direction = KEY_DIRECTION_NONE,
         },
-    .socket.tcp_queue_limit = 64,
     .tunnel.vlan_pvid = 1,
     .tls =
         {

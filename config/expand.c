@@ -155,7 +155,7 @@ void expand_helpers(struct parser *parser)
         expand_server_bridge(parser);
     if (parser->draft.keepalive_ping > 0 && parser_given(parser, "keepalive"))
         expand_keepalive(parser);
-    if (config->server.enabled && parser_given(parser, "tcp-nodelay"))
+    if (config->server.enabled && config->server.tcp_nodelay)
         PUSH(parser, "socket-flags TCP_NODELAY");
     fill_defaults(parser);
 }

@@ -120,12 +120,10 @@ struct config_socket {
     int sndbuf, rcvbuf;
     uint32_t mark;
     const char *bind_dev;
-    bool tcp_nodelay;
     bool multihome;
     bool passtos;
     bool mtu_test;
-    int shaper;          // bytes a second
-    int tcp_queue_limit; // 64 packets
+    int shaper; // bytes a second
 };
 
 struct config_timers {
@@ -262,7 +260,6 @@ struct config_tls {
     struct config_blob key;
     const char *key_uri;       // instead of `key`, for a URI such as pkcs11:...
     struct config_blob pkcs12; // DER, even when it was inline
-    bool askpass;              // with no file: ask the user
     struct config_blob askpass_file;
     // These two paths are read again while running, and are valid outside any chroot.
     const char *capath;
@@ -335,7 +332,6 @@ struct config_data {
     bool compress_migrate;
     int replay_window, replay_time; // 64, 15
     const char *replay_persist;
-    bool mute_replay_warnings;
     uint32_t peer_id;        // pushed; WIRE_PEER_ID_NONE otherwise
     unsigned protocol_flags; // pushed; enum config_protocol_flag
 };
@@ -352,7 +348,8 @@ struct config_server {
     struct ip_addr pool_start, pool_end, pool_netmask;
     struct ip_prefix pool_ipv6; // the first address to hand out, and the network's length
     const char *pool_persist;
-    int pool_persist_seconds;      // 600; 0 means read only
+    int pool_persist_seconds; // 600; 0 means read only
+    bool tcp_nodelay;
     struct config_strings push;    // in order, with what the helper directives add
     const char *client_config_dir; // valid outside any chroot
     bool ccd_exclusive;
@@ -363,7 +360,7 @@ struct config_server {
     int max_routes_per_client; // 256
     struct config_rate connect_freq;
     struct config_rate connect_freq_initial; // 100 in 10
-    int stale_routes_age, stale_routes_interval;
+    int stale_routes_age;
     const char *port_share_host, *port_share_dir;
     uint16_t port_share_port;
     struct ip_prefix push_constraint; // ifconfig-push-constraint, or the `server` network
@@ -516,7 +513,6 @@ struct config_process {
     int status_version; // 1
     int nice;
     bool mlock;
-    bool persist_key;
     int remap_usr1; // SIGHUP, SIGTERM or 0
 };
 

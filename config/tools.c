@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <grp.h>
+#include <libgen.h>
 #include <net/if.h>
 #include <openssl/ec.h>
 #include <openssl/engine.h>
@@ -104,6 +105,21 @@ static int show_engines(void)
     return 0;
 }
 
+// The ciphers are the dataplane's. It times them by encrypting, decrypting and checking each tag.
+static int test_crypto(void)
+{
+    char *const argv[] = {"penstock", "--speed", "--size=1", "--size=577", "--size=1500", NULL};
+    char self[PATH_MAX] = "", path[PATH_MAX + 32];
+
+    if (readlink("/proc/self/exe", self, sizeof(self) - 1) > 0) {
+        snprintf(path, sizeof(path), "%s/penstock-dataplane", dirname(self));
+        execv(path, argv);
+    }
+    execv(PENSTOCK_LIBEXEC "/penstock-dataplane", argv);
+    log_error("cannot run penstock-dataplane: %s", strerror(errno));
+    return 1;
+}
+
 static int set_owner(int fd, const struct config_process *process)
 {
     const struct passwd *user = process->user != NULL ? getpwnam(process->user) : NULL;
@@ -171,6 +187,8 @@ int config_run_tool(const struct config *config)
         return show_engines();
     case TOOL_SHOW_GATEWAY:
         return tool_show_gateway(config);
+    case TOOL_TEST_CRYPTO:
+        return test_crypto();
     case TOOL_MKTUN:
     case TOOL_RMTUN:
         return set_persistence(config, config->tool.kind == TOOL_MKTUN);

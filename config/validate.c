@@ -32,6 +32,8 @@ static void check_role(struct parser *parser)
         parser_error(parser_overall(parser),
                      "there is no server, client, tls-server, tls-client or "
                      "secret: Penstock runs no tunnel without keys");
+    if (tls && parser_given(parser, "replay-persist"))
+        parser_warn(parser, "has no effect with TLS, where each start makes new keys");
     if (tls)
         forbid(parser, "secret", "cannot be used with TLS");
     else if (secret)

@@ -293,13 +293,6 @@ static void set_bind_dev(struct parser *parser, const struct line *line)
         parser->config->socket.bind_dev = line->args[0];
 }
 
-static void set_socket_flags(struct parser *parser, const struct line *line)
-{
-    for (unsigned i = 0; i < line->count; i++)
-        if (parse_choice(parser, line->args[i], "TCP_NODELAY") == 0)
-            parser->config->socket.tcp_nodelay = true;
-}
-
 static void set_keepalive(struct parser *parser, const struct line *line)
 {
     struct draft *draft = &parser->draft;
@@ -360,11 +353,8 @@ const struct directive link_directives[] = {
      "The socket's send buffer; 0 leaves it to the kernel."},
     {"rcvbuf", "BYTES", PUSHED, NUMBER(socket.rcvbuf, 0, INT_MAX),
      "The socket's receive buffer; 0 leaves it to the kernel."},
-    {"socket-flags", "[TCP_NODELAY] ...", PUSHED | PER_CLIENT, CALL(set_socket_flags),
-     "Send TCP segments without delay."},
-    {"tcp-nodelay", "", 0, FLAG(socket.tcp_nodelay), "The same, and a server pushes it."},
-    {"tcp-queue-limit", "PACKETS", 0, NUMBER(socket.tcp_queue_limit, 1, INT_MAX),
-     "Packets held for a slow TCP peer. Default 64."},
+    {"tcp-nodelay", "", 0, FLAG(server.tcp_nodelay),
+     "Have clients send TCP segments without delay, as Penstock always does."},
     {"shaper", "BYTES", PUSHED | PER_CLIENT | RELOADS, NUMBER(socket.shaper, 0, INT_MAX),
      "Send each peer at most this much a second."},
     {"connect-retry", "SECONDS [LONGEST]", CONNECTION, CALL(set_connect_retry),

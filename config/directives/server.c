@@ -233,15 +233,6 @@ static void set_connect_freq_initial(struct parser *parser, const struct line *l
     parse_rate(parser, line, &parser->config->server.connect_freq_initial);
 }
 
-static void set_stale_routes(struct parser *parser, const struct line *line)
-{
-    struct config_server *server = &parser->config->server;
-
-    if (parse_number(parser, line->args[0], 1, CONFIG_FOREVER, &server->stale_routes_age))
-        parse_number(parser, line->args[line->count - 1], 1, CONFIG_FOREVER,
-                     &server->stale_routes_interval);
-}
-
 static void set_port_share(struct parser *parser, const struct line *line)
 {
     struct config_server *server = &parser->config->server;
@@ -290,8 +281,9 @@ const struct directive server_directives[] = {
     {"connect-freq", "COUNT SECONDS", SERVER_ONLY, CALL(set_connect_freq), "Limit new sessions."},
     {"connect-freq-initial", "COUNT SECONDS", 0, CALL(set_connect_freq_initial),
      "Limit replies to first packets. Default 100 in 10."},
-    {"stale-routes-check", "AGE [INTERVAL]", SERVER_ONLY, CALL(set_stale_routes),
-     "Forget learned addresses that have been silent for this long."},
+    {"stale-routes-check", "AGE [INTERVAL]", SERVER_ONLY,
+     NUMBER(server.stale_routes_age, 1, CONFIG_FOREVER),
+     "Forget learned addresses that have been silent for AGE seconds."},
     {"port-share", "HOST PORT [DIRECTORY]", SERVER_ONLY, CALL(set_port_share),
      "Pass TCP connections that are not OpenVPN to this server."},
     {"ifconfig-push", "LOCAL REMOTE|NETMASK [ALIAS]", INSTANCE, CALL(set_ifconfig_push),

@@ -33,7 +33,6 @@ static void set_askpass(struct parser *parser, const struct line *line)
 {
     struct config_tls *tls = &parser->config->tls;
 
-    tls->askpass = true;
     if (line->count > 0 && strcmp(line->args[0], "stdin") != 0)
         parse_blob(parser, &tls->askpass_file, line->args[0], NULL);
 }
@@ -275,7 +274,7 @@ const struct directive tls_directives[] = {
     {"pkcs12", "FILE", CREDENTIAL, BLOB(tls.pkcs12),
      "Key, certificate and authorities in one file. Inline, it is in base64."},
     {"askpass", "[FILE]", RELOADS, CALL(set_askpass),
-     "Ask for the key's passphrase, or read it from a file."},
+     "Read the key's passphrase from this file. Otherwise it is asked for."},
     {"dh", "FILE|none", CREDENTIAL, CALL(set_dh),
      "Diffie-Hellman parameters. Without them, only elliptic curves are used."},
     {"crl-verify", "PATH [dir]", CREDENTIAL, CALL(set_crl),

@@ -32,7 +32,9 @@ static void relay_run(void *context, struct ipc_message *message)
 
     if (!hook_is_allowed(message) || !hooks_want(relay->own, run->hook))
         relay->owner.reject_control(relay->owner.context, "a hook that it may not run");
-    else if (relay->hooks == NULL || ipc_is_congested(relay->hooks))
+    // A refused login is tried again, but a lost record of leaving is lost for good.
+    else if (relay->hooks == NULL ||
+             (run->hook < HOOK_CLIENT_DISCONNECT && ipc_is_congested(relay->hooks)))
         ipc_send(relay->control, MSG_HOOK_RESULT, &failure, sizeof(failure));
     else
         pass_on(relay->hooks, message);

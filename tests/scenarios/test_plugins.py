@@ -169,3 +169,19 @@ def test_auth_ldap(lab):
     assert ping(hosts[1], SERVER_INNER)
     server.stop()
     assert server.count("PLUGIN_CALL: .* failed") == 1
+
+
+def test_a_plugin_hears_of_a_client_that_a_later_script_refuses(lab):
+    server_host, client_host = lab.pair()
+    lab.server(PENSTOCK, server_host,
+               probe(lab, 1) + "script-security 2\nclient-connect /bin/false")
+    assert_refused(lab, client_host, "client1", "good")
+    wait_for(lambda: "hook 7 uid=0 name=client1" in (lab.directory / "notes").read_text(),
+             "the plugin's client-disconnect")
+
+
+def test_a_plugin_that_checks_no_password_cannot_replace_certificates(lab):
+    host, _ = lab.pair()
+    server = lab.server(PENSTOCK, host, "plugin openvpn-plugin-down-root.so /bin/true\n"
+                                        "verify-client-cert none", wait=False)
+    assert server.wait() != 0 and "verify-client-cert" in server.log()

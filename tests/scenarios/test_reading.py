@@ -127,6 +127,7 @@ def test_the_tools_that_show_things(lab):
     for option, expected in [("--version", "Penstock"), ("--help", "--dataplane-cores"),
                              ("--show-ciphers", "CHACHA20-POLY1305"), ("--show-digests", "SHA256"),
                              ("--show-tls", "ECDHE-ECDSA"), ("--show-groups", "prime256v1"),
+                             ("--test-crypto", "BF-CBC"),
                              ("--show-gateway", "ROUTE_GATEWAY 198.51.100.254 IFACE=eth0\n"
                                                 "ROUTE6_GATEWAY 2001:db8:1::254 IFACE=eth0")]:
         assert expected in host.run(PENSTOCK.path, option).stdout

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -191,3 +192,34 @@ def test_client_connect_may_defer(lab):
     tunnel = lab.tunnel(Roles(PENSTOCK, STOCK),
                         "script-security 2\nclient-connect connect\nuser nobody")
     assert tunnel.client.address() == "10.8.0.9"
+
+
+def test_scripts_run_in_the_chroot_as_the_user(lab):
+    jail = lab.directory / "jail"
+    (jail / "tmp").mkdir(parents=True)
+    (jail / "tmp").chmod(0o1777)
+    shutil.copy(shutil.which("busybox"), jail / "sh")
+    lab.write("jail/connect", """
+        #!/sh
+        [ -O "$1" -a ! -w /connect -a ! -e /etc ] || exit 1
+        echo ifconfig-push 10.8.0.9 255.255.255.0 > "$1"
+    """, 0o755)
+    lab.write("up", "#!/bin/sh\nid -u > up.out\n", 0o755)
+    tunnel = lab.tunnel(Roles(PENSTOCK, STOCK), "script-security 2\nchroot jail\nuser nobody\n"
+                                                "client-connect connect\nup up\ntmp-dir /tmp")
+    assert tunnel.client.address() == "10.8.0.9"
+    assert (lab.directory / "up.out").read_text() == "0\n"
+
+
+def test_a_returning_client_waits_for_its_own_farewell(lab):
+    lab.write("hook", """
+        #!/bin/sh
+        [ $script_type = client-connect ] || sleep 1
+        echo $script_type >> order
+    """, 0o755)
+    tunnel = lab.tunnel(Roles(PENSTOCK, STOCK),
+                        server="script-security 2\nclient-connect hook\nclient-disconnect hook")
+    tunnel.client.stop(9)
+    lab.client(STOCK, tunnel.client.host, "dev tun1")
+    tunnel.server.stop()
+    assert (lab.directory / "order").read_text() == "client-connect\nclient-disconnect\n" * 2
