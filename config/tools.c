@@ -1,12 +1,10 @@
 // The runs that do one job and exit: --help, --version, --show-* and --mktun.
-#define OPENSSL_SUPPRESS_DEPRECATED // engines
 #include <errno.h>
 #include <fcntl.h>
 #include <grp.h>
 #include <libgen.h>
 #include <net/if.h>
 #include <openssl/ec.h>
-#include <openssl/engine.h>
 #include <openssl/ssl.h>
 #include <pwd.h>
 #include <stdio.h>
@@ -98,10 +96,7 @@ static int show_groups(void)
 
 static int show_engines(void)
 {
-    printf("OpenSSL engines:\n\n");
-    ENGINE_load_builtin_engines();
-    for (ENGINE *engine = ENGINE_get_first(); engine != NULL; engine = ENGINE_get_next(engine))
-        printf("%s [%s]\n", ENGINE_get_name(engine), ENGINE_get_id(engine));
+    puts("Penstock uses no OpenSSL engine.");
     return 0;
 }
 

@@ -10,15 +10,12 @@
 
 static void set_key(struct parser *parser, const struct line *line)
 {
-    struct config_tls *tls = &parser->config->tls;
     const char *path = line->args[0];
 
-    tls->key_uri =
-        strncmp(path, "pkcs11:", 7) == 0 || strncmp(path, "handle:", 7) == 0 ? path : NULL;
-    if (tls->key_uri != NULL)
-        tls->key = (struct config_blob){0};
+    if (strncmp(path, "pkcs11:", 7) == 0 || strncmp(path, "handle:", 7) == 0)
+        parser_error(parser, "refused: this must be a file; for a token, use pkcs11-id");
     else
-        parse_blob(parser, &tls->key, path, line->block);
+        parse_blob(parser, &parser->config->tls.key, path, line->block);
 }
 
 static void set_dh(struct parser *parser, const struct line *line)
@@ -116,11 +113,6 @@ static void set_cert_profile(struct parser *parser, const struct line *line)
 
     if (index >= 0)
         parser->config->tls.cert_profile = names[index];
-}
-
-static void set_engine(struct parser *parser, const struct line *line)
-{
-    parser->config->tls.engine = line->count > 0 ? line->args[0] : "auto";
 }
 
 static void set_remote_cert_tls(struct parser *parser, const struct line *line)
@@ -270,7 +262,7 @@ const struct directive tls_directives[] = {
      "Authorities and revocation lists under their hashed names."},
     {"cert", "FILE", CREDENTIAL, BLOB(tls.cert), "Our certificate, with any intermediates."},
     {"extra-certs", "FILE", CREDENTIAL, BLOB(tls.extra_certs), "More certificates for our chain."},
-    {"key", "FILE|URI", CREDENTIAL, CALL(set_key), "Our private key."},
+    {"key", "FILE", CREDENTIAL, CALL(set_key), "Our private key."},
     {"pkcs12", "FILE", CREDENTIAL, BLOB(tls.pkcs12),
      "Key, certificate and authorities in one file. Inline, it is in base64."},
     {"askpass", "[FILE]", RELOADS, CALL(set_askpass),
@@ -298,7 +290,6 @@ const struct directive tls_directives[] = {
      "How strong certificates must be."},
     {"providers", "NAME ...", 0, STRINGS(tls.providers),
      "OpenSSL providers to load. BF-CBC needs `legacy default`."},
-    {"engine", "[NAME]", 0, CALL(set_engine), "An OpenSSL engine for TLS."},
     {"remote-cert-tls", "client|server", CHECK, CALL(set_remote_cert_tls),
      "Require that the peer's certificate is for this role."},
     {"remote-cert-ku", "[HEX] ...", CHECK, CALL(set_remote_cert_ku),

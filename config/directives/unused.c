@@ -15,6 +15,8 @@ const struct directive ignored_directives[] = {
     {"tcp-queue-limit", "...", 0, IGNORED,
      "A TCP peer's queue is bounded in bytes, from a budget that all peers share."},
     {"mute-replay-warnings", "...", 0, IGNORED, "Replayed packets are counted, and never logged."},
+    {"engine", "...", 0, IGNORED,
+     "Data packets use the CPU's own instructions, and keys come from files or PKCS#11."},
     {"tun-ipv6", "...", 0, IGNORED, "IPv6 is always on."},
     {"comp-noadapt", "...", 0, IGNORED, "It changes only how much CPU time compression takes."},
     {"keysize", "...", 0, IGNORED, "Each cipher has one key size."},
