@@ -14,3 +14,7 @@ supervisor = declare_dependency(link_with: supervisor_lib, dependencies: supervi
 
 programs += {'name': 'penstock', 'sources': files('main.c'),
              'dependencies': [supervisor, config_tools], 'install_dir': get_option('sbindir')}
+
+unit_tests += [['peer_records', supervisor], ['sandbox', [common, threads]],
+               ['supervisor_checks', supervisor]]
+fuzz_targets += [['supervisor', supervisor]]

@@ -167,7 +167,10 @@ static void append(struct routes *routes, const struct routes_setting *setting, 
 static void append_halves(struct routes *routes, const struct routes_setting *setting,
                           struct ip_prefix whole)
 {
-    struct route half = {{whole.addr, whole.length + 1}, routes->vpn_gateway, .metric = -1};
+    struct route half = {{whole.addr, whole.length + 1},
+                         routes->vpn_gateway,
+                         .metric = -1,
+                         .listed = whole.length > 0};
 
     append(routes, setting, half);
     half.prefix.addr = ip_add(&whole.addr, 1U << (31 - whole.length));
@@ -282,10 +285,6 @@ int routes_work_out(struct routes *routes, const struct routes_setting *setting,
     routes->vpn_gateway = find_vpn_gateway(setting);
     routes->net_gateway = way4.gateway;
     routes->net_gateway6 = way6.gateway;
-    problem = append_redirect(routes, setting, &way4);
-    routes->errors = problem != NULL;
-    if (problem && complain)
-        log_warning("ERROR: Cannot redirect the default gateway: %s", problem);
     for (uint32_t i = 0; i < plan->route_count; i++) {
         const struct plan_route *wanted = &plan->routes[i];
 
@@ -297,6 +296,10 @@ int routes_work_out(struct routes *routes, const struct routes_setting *setting,
                                                              : ip_text(&wanted->network.ip).text,
                         problem);
     }
+    problem = append_redirect(routes, setting, &way4);
+    routes->errors += problem != NULL;
+    if (problem && complain)
+        log_warning("ERROR: Cannot redirect the default gateway: %s", problem);
     return 0;
 }
 

@@ -10,7 +10,7 @@ struct route {
     struct ip_addr gateway; // unset for a route on the link
     uint32_t ifindex;       // 0 leaves the choice to the kernel
     int32_t metric;         // or -1
-    bool listed;            // a `route` line asked for it, so scripts are told
+    bool listed;            // scripts are told of it
     bool outside;           // it does not go through the tunnel, so it would outlast the device
     bool installed;
 };

@@ -1,0 +1,162 @@
+// What the supervisor refuses to do for a control process: files, sockets and device plans.
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+
+#include <cmocka.h>
+#include <errno.h>
+#include <event2/event.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "common/util.h"
+#include "config/config.h"
+#include "control/supervisor/files.h"
+#include "control/supervisor/plan.h"
+#include "control/supervisor/sockets.h"
+
+static int path_result(const struct config *config, uint32_t kind, const char *name, bool replace)
+{
+    struct file_request request = {.kind = kind, .replace = replace};
+    char path[PATH_MAX];
+
+    snprintf(request.name, sizeof(request.name), "%s", name);
+    return files_path(path, config, &request);
+}
+
+static void test_names_stay_inside_their_folders(void **state)
+{
+    struct config config = {.server = {.client_config_dir = "ccd", .pool_persist = "pool"},
+                            .tls = {.capath = "cas", .crl_path = "crl", .crl_is_directory = true}};
+    const char *const bad[] = {"..", ".", "../key", "a/b", "/key"};
+
+    assert_int_equal(path_result(&config, FILE_CLIENT_CONFIG, "a..b c", false), 0);
+    assert_int_equal(path_result(&config, FILE_CAPATH, "0123abcd.r0", false), 0);
+    assert_int_equal(path_result(&config, FILE_CRL_SERIAL, "123", false), 0);
+    for (size_t i = 0; i < ARRAY_SIZE(bad); i++)
+        for (uint32_t kind = 0; kind <= FILE_KIND_COUNT; kind++)
+            assert_true(path_result(&config, kind, bad[i], false) < 0);
+    assert_int_equal(path_result(&config, FILE_CAPATH, "ca.key", false), -EINVAL);
+    assert_int_equal(path_result(&config, FILE_CLIENT_CONFIG, "", false), -EINVAL);
+    assert_int_equal(path_result(&config, FILE_CLIENT_CONFIG, "client", true), -EINVAL);
+    assert_int_equal(path_result(&config, FILE_POOL, "", true), -EINVAL); // read-only
+    assert_int_equal(path_result(&config, FILE_STATUS, "", false), -ENOENT);
+}
+
+static void write_file(const char *path, const char *text)
+{
+    FILE *file = fopen(path, "w");
+
+    assert_non_null(file);
+    fputs(text, file);
+    fclose(file);
+}
+
+// Returns the errno of the answer.
+static int ask(struct event_base *base, int channel, uint32_t kind, const char *name)
+{
+    struct file_request request = {.kind = kind};
+    int fd;
+
+    snprintf(request.name, sizeof(request.name), "%s", name);
+    assert_int_equal(file_request_send(channel, &request, -1), 0);
+    event_base_loop(base, EVLOOP_ONCE);
+    assert_int_equal(file_request_receive(channel, &request, &fd), 0);
+    assert_int_equal(fd >= 0, request.error == 0);
+    if (fd >= 0)
+        close(fd);
+    return request.error;
+}
+
+static void test_only_named_includes_and_regular_files_are_served(void **state)
+{
+    const char *const made[] = {"ccd/one", "ccd/two", "ccd/fifo", "ccd/sub",
+                                "ccd",     "shared",  "key"};
+    struct config settings = {.server.client_config_dir = "ccd"}, *config = &settings;
+    struct files files = {.config = &config};
+    struct event_base *base = event_base_new();
+    char folder[] = "/tmp/penstock-files-XXXXXX";
+    int channel = files_open(&files, base);
+
+    assert_true(mkdtemp(folder) && !chdir(folder) && !mkdir("ccd", 0700));
+    assert_true(!mkdir("ccd/sub", 0700) && !mkfifo("ccd/fifo", 0600));
+    write_file("ccd/one", "# config key\n config \"shared\"\r\n");
+    write_file("ccd/two", "");
+    write_file("shared", "");
+    write_file("key", "");
+    assert_int_equal(ask(base, channel, FILE_CLIENT_INCLUDE, "shared"), EINVAL);
+    assert_int_equal(ask(base, channel, FILE_CLIENT_CONFIG, "one"), 0);
+    assert_int_equal(ask(base, channel, FILE_CLIENT_INCLUDE, "shared"), 0);
+    assert_int_equal(ask(base, channel, FILE_CLIENT_INCLUDE, "ccd/two"), 0);
+    assert_int_equal(ask(base, channel, FILE_CLIENT_INCLUDE, "key"), EINVAL);
+    assert_int_equal(ask(base, channel, FILE_CLIENT_INCLUDE, "ccd/../key"), EINVAL);
+    assert_int_equal(ask(base, channel, FILE_CLIENT_CONFIG, "sub"), EISDIR);
+    assert_int_equal(ask(base, channel, FILE_CLIENT_CONFIG, "fifo"), EISDIR);
+    assert_int_equal(ask(base, channel, FILE_CLIENT_CONFIG, "three"), ENOENT);
+    close(channel);
+    files_close(&files);
+    event_base_free(base);
+    for (size_t i = 0; i < ARRAY_SIZE(made); i++)
+        remove(made[i]);
+    assert_true(!chdir("/") && !rmdir(folder));
+}
+
+static void test_a_server_gets_only_its_own_sockets(void **state)
+{
+    struct config_link link = {.local_port = 1194};
+    struct config config = {.connections = {&link, 1}, .server.enabled = true};
+    struct msg_socket_open request = {.kind = SOCKET_UDP, .family = AF_INET, .local.port = 1194};
+
+    assert_true(sockets_allows(&config, &request));
+    request.local.port = 53;
+    assert_false(sockets_allows(&config, &request));
+    request = (struct msg_socket_open){.kind = SOCKET_UDP, .family = AF_PACKET};
+    assert_false(sockets_allows(&config, &request));
+    request = (struct msg_socket_open){.kind = SOCKET_MANAGEMENT};
+    assert_false(sockets_allows(&config, &request));
+    request =
+        (struct msg_socket_open){.kind = SOCKET_TCP_OUT, .family = AF_INET, .remote.port = 22};
+    assert_false(sockets_allows(&config, &request));
+}
+
+static void test_a_damaged_plan_is_refused(void **state)
+{
+    struct config_route route = {.network = {ADDRESS_NAME, .name = "host"}, .length = 32};
+    const char *option = "dhcp-option DNS 10.8.0.1";
+    struct config config = {
+        .link.tun_mtu = 1500, .routes.list = {&route, 1}, .client.foreign_options = {&option, 1}};
+
+    for (int damage = 0; damage <= 7; damage++) {
+        struct plan *plan = plan_build(&config);
+        char *variable = (char *)plan + plan->variables;
+
+        assert_string_equal(variable, "foreign_option_1=dhcp-option DNS 10.8.0.1");
+        plan->route_count += damage == 1 ? 1000 : 0;
+        plan->routes[0].length += damage == 2;
+        plan->routes[0].network.name += damage == 3 ? 5000 : 0;
+        plan->mtu -= damage == 4 ? 1490 : 0;
+        if (damage == 5)
+            memcpy(variable, "LD_PRELOAD=", 11);
+        if (damage == 6)
+            variable[20] = '\n';
+        if (damage == 7)
+            ip_parse(&plan->routes[0].gateway.ip, "fd00::1");
+        assert_int_equal(plan_is_valid(plan, plan->size), damage == 0);
+        free(plan);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_names_stay_inside_their_folders),
+        cmocka_unit_test(test_only_named_includes_and_regular_files_are_served),
+        cmocka_unit_test(test_a_server_gets_only_its_own_sockets),
+        cmocka_unit_test(test_a_damaged_plan_is_refused),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
