@@ -13,7 +13,7 @@ struct sandbox {
     uint32_t groups[SANDBOX_MAX_GROUPS];
     int32_t parent_pid;
     uint32_t lock_memory; // mlock
-    uint32_t drivers;     // it runs DPDK drivers or PKCS#11 modules, which need more system calls
+    uint32_t drivers;     // it runs DPDK drivers, which need more system calls
     char context[256];    // setcon; empty for none
     char chroot[1024];    // empty for none
 };

@@ -9,6 +9,7 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -21,7 +22,8 @@ static const char *const everyday_calls[] = {
     "fstat", "newfstatat", "statx", "ftruncate", "memfd_create", "pipe2", "eventfd2",
     "recvfrom", "recvmsg", "recvmmsg", "sendto", "sendmsg", "sendmmsg", "shutdown",
     "getsockname", "getpeername", "getsockopt", "setsockopt",
-    "poll", "ppoll", "epoll_create1", "epoll_ctl", "epoll_wait", "epoll_pwait", "epoll_pwait2",
+    "poll", "ppoll", "epoll_create", "epoll_create1", "epoll_ctl", "epoll_wait", "epoll_pwait",
+    "epoll_pwait2",
     "timerfd_create", "timerfd_settime", "nanosleep", "clock_nanosleep", "restart_syscall",
     "clock_gettime", "clock_getres", "gettimeofday", "time", "getrusage", "getrandom",
     "brk", "munmap", "mremap", "madvise", "mlock", "munlock",
@@ -38,7 +40,7 @@ static const char *const dataplane_calls[] = {
     "bind", "fallocate", "mbind", "get_mempolicy", "set_mempolicy", NULL,
 };
 
-// DPDK's drivers and PKCS#11 modules open files, devices and Unix sockets as they go.
+// DPDK's drivers open files, devices and Unix sockets as they go.
 static const char *const driver_calls[] = {
     "open", "openat", "stat", "lstat", "access", "faccessat", "faccessat2", "readlink",
     "readlinkat", "getdents64", "getcwd", "mkdir", "unlink", "unlinkat", "rename", "flock", "fsync",
@@ -89,6 +91,10 @@ static int allow_by_argument(scmp_filter_ctx filter, enum sandbox_role role, boo
     // Its flags are out of a filter's sight. The C library then falls back on clone().
     int error = seccomp_rule_add(filter, SCMP_ACT_ERRNO(ENOSYS), SCMP_SYS(clone3), 0);
 
+    // A thread may lower its own priority, and nobody else's.
+    if (!error)
+        error = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(setpriority), 2,
+                                 SCMP_A0(SCMP_CMP_EQ, PRIO_PROCESS), SCMP_A1(SCMP_CMP_EQ, 0));
     for (size_t i = 0; i < ARRAY_SIZE(rules) && !error; i++)
         if (rules[i].wanted)
             error = seccomp_rule_add(filter, SCMP_ACT_ALLOW, rules[i].call, 1, rules[i].test);

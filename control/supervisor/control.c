@@ -207,14 +207,11 @@ int control_init(struct supervisor *supervisor)
 {
     struct control *control = &supervisor->control;
     struct child *child = &control->child;
-    const struct config_tls *tls = &supervisor->config->tls;
 
     *child = (struct child){
         .name = "penstock-control", .ended = on_ended, .start = on_retry, .context = supervisor};
     if (account_sandbox(&child->sandbox, &supervisor->config->process, SANDBOX_CONTROL) < 0)
         return -EINVAL;
-    child->sandbox.drivers =
-        tls->key_uri || tls->pkcs11.providers.count || tls->pkcs11.id || tls->engine;
     control->files.config = &supervisor->config;
     control->resolver =
         (struct resolver){supervisor->base, child->sandbox, request_resolved, supervisor};

@@ -10,6 +10,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "control/auth/card.h"
 #include "control/supervisor/logger.h"
 #include "control/supervisor/service.h"
 #include "control/supervisor/supervisor.h"
@@ -174,6 +175,8 @@ static int start(struct process *process, struct config **config, int argc)
     }
     if (!error && (*config)->tool.kind != TOOL_NONE) {
         config_log_messages(*config);
+        if ((*config)->tool.kind == TOOL_SHOW_PKCS11_IDS)
+            return card_show(*config, stdout);
         return config_run_tool(*config);
     }
     logger_open(&(*config)->process, false);

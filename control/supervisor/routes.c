@@ -172,8 +172,9 @@ static void append_halves(struct routes *routes, const struct routes_setting *se
                          .metric = -1,
                          .listed = whole.length > 0};
 
-    append(routes, setting, half);
     half.prefix.addr = ip_add(&whole.addr, 1U << (31 - whole.length));
+    append(routes, setting, half);
+    half.prefix.addr = whole.addr;
     append(routes, setting, half);
 }
 

@@ -109,7 +109,6 @@ static void test_the_dataplane_is_confined(void **state)
 static void test_drivers_get_files_and_no_more(void **state)
 {
     check_filter(SANDBOX_DATAPLANE, true);
-    check_filter(SANDBOX_CONTROL, true);
 }
 
 int main(void)
