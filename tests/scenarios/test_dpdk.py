@@ -13,7 +13,8 @@ def dpdk_port(device, number):
 
 
 def memif(folder, role, number):
-    return dpdk_port(f"net_memif0,role={role},socket={folder}/memif.sock,socket-abstract=no", number)
+    device = f"net_memif0,role={role},socket={folder}/memif.sock,socket-abstract=no"
+    return dpdk_port(device, number)
 
 
 def has_carrier(host):
@@ -54,7 +55,8 @@ def test_stock_peer_and_the_host_share_a_port(lab, roles):
 def test_two_penstocks_over_memif_wait_for_each_other(lab):
     server_host, client_host = lab.host("server"), lab.host("client")
     quick = "keepalive 1 3\nconnect-retry 1 1\n"
-    client = lab.client(PENSTOCK, client_host, memif(lab.directory, "client", 2) + quick, wait=False)
+    client = lab.client(PENSTOCK, client_host, memif(lab.directory, "client", 2) + quick,
+                        wait=False)
     wait_for(lambda: "wan0" in client_host.devices(), "the mirror")
     assert not has_carrier(client_host)
 
