@@ -7,10 +7,13 @@
 #include "common/log.h"
 #include "control/paths/state.h"
 
-struct search {
+#define MAX_CANDIDATES 64
+
+// The Ethernet interfaces that hold `local`, or without it any address.
+struct candidates {
     const struct paths *paths;
-    unsigned ifindex;
-    bool ambiguous;
+    unsigned ifindexes[MAX_CANDIDATES];
+    unsigned count;
 };
 
 static bool is_specific(const struct ip_addr *addr)
@@ -23,28 +26,37 @@ static void consider_address(const struct nlmsghdr *message, void *context)
     const struct nlattr *fields[IFA_LOCAL + 1];
     const struct ifaddrmsg *header =
         netlink_parse(message, sizeof(*header), fields, ARRAY_SIZE(fields));
-    struct search *search = context;
-    const struct ip_addr *local = &search->paths->outer.local;
+    struct candidates *found = context;
+    const struct ip_addr *local = &found->paths->outer.local;
     struct ip_addr addr;
 
-    if (!header || header->ifa_index == search->paths->tunnel ||
+    if (!header || header->ifa_index == found->paths->tunnel ||
         !(netlink_get_ip(fields[IFA_LOCAL], &addr) || netlink_get_ip(fields[IFA_ADDRESS], &addr)))
         return;
-    if (ip_is_set(local) ? ip_equal(&addr, local) : header->ifa_scope == RT_SCOPE_UNIVERSE) {
-        search->ambiguous |= search->ifindex && search->ifindex != header->ifa_index;
-        search->ifindex = header->ifa_index;
-    }
+    if (ip_is_set(local) ? !ip_equal(&addr, local) : header->ifa_scope != RT_SCOPE_UNIVERSE)
+        return;
+    for (unsigned i = 0; i < found->count; i++)
+        if (found->ifindexes[i] == header->ifa_index)
+            return;
+    if (found->count < MAX_CANDIDATES)
+        found->ifindexes[found->count++] = header->ifa_index;
 }
 
-// The one interface that holds `local`, or without it the only one that has an address.
-static unsigned by_address(struct paths *paths)
+// A service address on lo, say, tells nothing of where its packets arrive.
+static struct candidates find_candidates(struct paths *paths)
 {
-    struct search search = {paths};
+    struct candidates all = {paths}, ethernet = {paths};
 
     netlink_begin(paths->netlink, RTM_GETADDR, NLM_F_DUMP, &(struct ifaddrmsg){0},
                   sizeof(struct ifaddrmsg));
-    netlink_request(paths->netlink, consider_address, &search);
-    return search.ambiguous ? 0 : search.ifindex;
+    netlink_request(paths->netlink, consider_address, &all);
+    for (unsigned i = 0; i < all.count; i++) {
+        const struct link *link = link_get(paths, all.ifindexes[i]);
+
+        if (link && link->is.ethernet)
+            ethernet.ifindexes[ethernet.count++] = all.ifindexes[i];
+    }
+    return ethernet;
 }
 
 static unsigned by_default_route(struct paths *paths)
@@ -76,19 +88,34 @@ static struct link *find_outer(struct paths *paths)
             return NULL;
         return link_get(paths, route.ifindex);
     }
-    if (ip_is_set(&outer->local)) {
-        struct link *link = link_get(paths, by_address(paths));
-        bool loopback = prefix_contains(&(struct ip_prefix){ip_from_v4(0x7f000000), 8}, &from.addr);
-
-        // A service address on lo says nothing of where its packets arrive.
-        return link && (link->is.ethernet || loopback) ? link : NULL;
-    }
-    if (paths->settings.dpdk_count)
+    if (prefix_contains(&(struct ip_prefix){ip_from_v4(0x7f000000), 8}, &outer->local))
+        return link_get_by_name(paths, "lo");
+    if (paths->settings.dpdk_count && !ip_is_set(&outer->local))
         return NULL;
 
-    unsigned ifindex = by_address(paths);
+    struct candidates found = find_candidates(paths);
 
-    return link_get(paths, ifindex ? ifindex : by_default_route(paths));
+    return link_get(paths, found.count == 1 ? found.ifindexes[0] : by_default_route(paths));
+}
+
+// With no evident interface, `dataplane xdp` is satisfied by any that peers might use.
+static int require_any(struct paths *paths)
+{
+    struct candidates found = find_candidates(paths);
+    bool refused = false;
+
+    for (unsigned i = 0; i < found.count; i++) {
+        struct link *link = link_carrier(paths, link_get(paths, found.ifindexes[i]));
+
+        if (port_for_link(paths, link, false))
+            return 0;
+        refused |= link->is.up;
+    }
+    if (ports_load_steering(paths) < 0)
+        log_error("dataplane xdp: cannot load a BPF program: %s", strerror(-paths->steering_error));
+    else if (refused)
+        log_error("dataplane xdp: cannot use AF_XDP on any interface");
+    return paths->steering_error || refused ? -ENODEV : 0;
 }
 
 int outer_attach(struct paths *paths, bool required)
@@ -101,10 +128,7 @@ int outer_attach(struct paths *paths, bool required)
     paths->outer.wanted = link && !link->is.up;
     if (link && link->is.up)
         return port_for_link(paths, link_carrier(paths, link), required) || !required ? 0 : -ENODEV;
-    if (!required || paths->settings.dpdk_count || ports_load_steering(paths) == 0)
-        return 0;
-    log_error("dataplane xdp: cannot load a BPF program: %s", strerror(-paths->steering_error));
-    return paths->steering_error;
+    return required && !paths->settings.dpdk_count ? require_any(paths) : 0;
 }
 
 int paths_prepare(struct paths *paths, const struct ip_addr *local, const struct ip_addr *remote)

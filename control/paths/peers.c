@@ -107,6 +107,9 @@ static void refresh(struct paths *paths, struct path *path)
         path_block(paths, path, "");
         return;
     }
+    // A static-key caller has had no packet from which to learn its own address.
+    if (ip_is_set(&peer->remote.addr) && !ip_is_set(&peer->local.addr) && roam(paths, peer, false))
+        return;
     if (!ip_is_set(&peer->remote.addr) || !ip_is_set(&peer->local.addr) ||
         ip_family(&peer->remote.addr) != ip_family(&peer->local.addr)) {
         path_block(paths, path, "its addresses are not known yet");

@@ -1,0 +1,47 @@
+"""802.1Q on the outer link. Penstock runs in a guest, whose kernel is sure to have VLAN devices."""
+
+from harness import PENSTOCK, STOCK, link, ping, transfer, wait_reachable
+from harness.cable import Cable
+from harness.daemon import merge_config
+from harness.guest import GUEST_PATIENCE, Guest
+from harness.lab import SERVER_DEFAULTS
+
+
+def access_port(switch, trunk, port, vlan):
+    """A switch port that carries one VLAN, and nothing that lacks its tag."""
+    tag = b"\x81\x00" + vlan.to_bytes(2, "big")
+    return Cable(switch, trunk, port,
+                 there=lambda frame: frame[:12] + frame[16:] if frame[12:16] == tag else None,
+                 back=lambda frame: frame[:12] + tag + frame[12:])
+
+
+def test_tunnel_and_bypass_on_two_vlans_of_one_nic(lab):
+    switch, client_host, lan = lab.host("switch"), lab.host("client"), lab.host("lan")
+    link(client_host, "192.0.2.2/24", switch, "", b_name="port7", offloads=False)
+    link(lan, "10.9.0.2/24", switch, "", b_name="port9", offloads=False)
+    lan.ip("route add default via 10.9.0.1")
+    guest = Guest(lab, switch, ["virtio"], modules=["tun", "8021q"])
+    guest.run("""ip -batch - <<END
+        link set eth0 up
+        link add link eth0 name outer up type vlan id 7
+        link add link eth0 name lan up type vlan id 9
+        address add 192.0.2.1/24 dev outer
+        address add 10.9.0.1/24 dev lan\nEND""")
+    with access_port(switch, "tap0", "port7", 7), access_port(switch, "tap0", "port9", 9):
+        server = guest.daemon(PENSTOCK.path, merge_config(SERVER_DEFAULTS, """
+            local 192.0.2.1
+            bypass lan 10.9.0.0/24
+            push "route 10.9.0.0 255.255.255.0"
+        """)).wait_log()
+        lab.client(STOCK, client_host, wait=False).wait_ready(timeout=GUEST_PATIENCE)
+        # The guest's kernel does not forward, so only the bypass can answer this.
+        wait_reachable(client_host, "10.9.0.2")
+        before = server.status()["ways"]
+        assert ping(client_host, "10.8.0.1", 5, size=1400, timeout=30)
+        transfer(client_host, lan, "10.9.0.2", 20_000)
+        status = server.status()
+    assert [port["name"] for port in status["ports"]] == ["eth0"]
+    assert status["ways"]["socket"] == before["socket"]
+    for way in ("fast", "bypass"):
+        for direction in ("received", "sent"):
+            assert status["ways"][way][direction]["packets"] > before[way][direction]["packets"] + 10
