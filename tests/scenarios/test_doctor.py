@@ -39,12 +39,12 @@ def test_path_that_silently_drops_large_packets(lab, outer, ip_size):
     def connect(config):
         return Tunnel(lab.server(PENSTOCK, server_host, f"proto udp6\n{config}"),
                       lab.client(STOCK, client_host, f"remote {outer}\n{config}"))
-    tunnel = connect("max-packet-size 1200")
+    tunnel = connect("")
     (finding,) = findings(tunnel.server, "client1")
     assert "path MTU is 1371" in finding
     tunnel.client.stop()
     tunnel.server.stop()
-    tunnel = connect("max-packet-size 1200\n" + re.search("`(mssfix .*)`", finding)[1])
+    tunnel = connect(re.search("`(mssfix .*)`", finding)[1])
     transfer(client_host, server_host, SERVER_INNER, 100_000)
     assert not findings(tunnel.server)
 

@@ -3,7 +3,7 @@
 from harness import PENSTOCK, STOCK, link, ping, transfer, wait_reachable
 from harness.cable import Cable
 from harness.daemon import merge_config
-from harness.guest import GUEST_PATIENCE, Guest
+from harness.guest import Guest
 from harness.lab import SERVER_DEFAULTS
 
 
@@ -21,19 +21,20 @@ def test_tunnel_and_bypass_on_two_vlans_of_one_nic(lab):
     link(lan, "10.9.0.2/24", switch, "", b_name="port9", offloads=False)
     lan.ip("route add default via 10.9.0.1")
     guest = Guest(lab, switch, ["virtio"], modules=["tun", "8021q"])
-    guest.run("""ip -batch - <<END
+    guest.run("""ethtool -K eth0 tx off && ip -batch - <<END
         link set eth0 up
         link add link eth0 name outer up type vlan id 7
         link add link eth0 name lan up type vlan id 9
         address add 192.0.2.1/24 dev outer
         address add 10.9.0.1/24 dev lan\nEND""")
     with access_port(switch, "tap0", "port7", 7), access_port(switch, "tap0", "port9", 9):
+        wait_reachable(client_host, "192.0.2.1")
         server = guest.daemon(PENSTOCK.path, merge_config(SERVER_DEFAULTS, """
             local 192.0.2.1
             bypass lan 10.9.0.0/24
             push "route 10.9.0.0 255.255.255.0"
         """)).wait_log()
-        lab.client(STOCK, client_host, wait=False).wait_ready(timeout=GUEST_PATIENCE)
+        lab.client(STOCK, client_host)
         # The guest's kernel does not forward, so only the bypass can answer this.
         wait_reachable(client_host, "10.9.0.2")
         before = server.status()["ways"]
