@@ -86,10 +86,10 @@ int paths_prepare(struct paths *paths, const struct ip_addr *local, const struct
 void paths_set_tunnel(struct paths *paths, unsigned ifindex);
 
 // Call after forwarding MSG_PEER_NEW or MSG_PEER_SET, for TCP peers too.
-void paths_peer_set(struct paths *paths, const struct msg_peer *peer);
+void paths_peer_set(struct paths *paths, const struct msg_peer *message);
 // Call for every MSG_PEER_FLOATED; those with `moved` 0 are ignored.
 void paths_peer_floated(struct paths *paths, const struct msg_float *floated);
-void paths_peer_delete(struct paths *paths, struct peer_ref peer);
+void paths_peer_delete(struct paths *paths, struct peer_ref ref);
 
 // For status. Strings are valid until the event loop next runs.
 struct paths_port_status {
@@ -109,7 +109,8 @@ struct paths_peer_status {
 };
 
 // Returns false if there is no open port of that number, which is below MAX_PORTS.
-bool paths_port_status(const struct paths *paths, unsigned port, struct paths_port_status *status);
+bool paths_port_status(const struct paths *paths, unsigned number,
+                       struct paths_port_status *status);
 // Returns false for an unknown peer.
-bool paths_peer_status(const struct paths *paths, struct peer_ref peer,
+bool paths_peer_status(const struct paths *paths, struct peer_ref ref,
                        struct paths_peer_status *status);

@@ -55,7 +55,8 @@ def build(lab, layout):
     lan.ip("route add default via 10.9.0.1", "route add default via fd00:9::1")
     gateway.forward()
     gateway.drop_forwarded("")
-    tunnel = Tunnel(lab.server(PENSTOCK, gateway, config), lab.client(STOCK, client, "tun-mtu 1400"))
+    tunnel = Tunnel(lab.server(PENSTOCK, gateway, config),
+                    lab.client(STOCK, client, "tun-mtu 1400"))
     for address in LAN_ADDRESSES:
         wait_reachable(client, address)
     return Site(tunnel, gateway, client, lan, device)
@@ -138,3 +139,16 @@ def test_routes_and_neighbours_are_followed(lab):
     site.gateway.ip("link set eth1 down")
     site.gateway.ip("link set eth1 up")
     wait_reachable(site.client, "10.9.0.2")
+
+
+def test_bypass_returns_after_a_crash_and_an_upgrade(site):
+    server = site.tunnel.server
+    ifindex = site.gateway.ip_json(f"link show {site.device}")[0]["ifindex"]
+    for event in (lambda: server.ctl("upgrade"), lambda: server.kill_child("dataplane")):
+        before = server.children()["dataplane"]
+        event()
+        wait_for(lambda: server.children().get("dataplane", before) != before, "a new dataplane")
+        wait_reachable(site.client, "10.9.0.2")
+        with site.tunnel.fast_path(control=40):
+            assert ping(site.lan, site.tunnel.client.address(), 5)
+    assert site.gateway.ip_json(f"link show {site.device}")[0]["ifindex"] == ifindex

@@ -102,7 +102,8 @@ def test_saturated_core(lab):
 def test_virtual_machine_that_hides_aes(lab):
     host = lab.host("server")
     server = lab.server(PENSTOCK, host)
-    hidden = lab.write("cpuinfo", Path("/proc/cpuinfo").read_text().replace(" aes ", " hypervisor "))
+    real = Path("/proc/cpuinfo").read_text()
+    hidden = lab.write("cpuinfo", real.replace(" aes ", " hypervisor "))
     report = host.run("unshare", "--mount", "sh", "-c",
                       f"mount --bind {hidden} /proc/cpuinfo && exec {program('penstockctl')} "
                       f"--pid {server.pid} doctor --seconds 0.1").stdout

@@ -87,7 +87,8 @@ def test_redirected_port_keeps_only_its_own_clients_on_the_socket(lab):
                     " udp dport 443 redirect to :1194; }; }")
     server = lab.server(PENSTOCK, server_host)
     direct = lab.client(STOCK, hosts[0])
-    redirected = lab.client(STOCK, hosts[1], "remote 192.0.2.1 443\nreneg-sec 2", identity="client2")
+    redirected = lab.client(STOCK, hosts[1], "remote 192.0.2.1 443\nreneg-sec 2",
+                            identity="client2")
     with UdpStream(server_host, hosts[1], redirected.address()) as stream:
         Tunnel(server, redirected).check(fast=False)
         redirected.wait_log(HANDSHAKE_DONE, 2)

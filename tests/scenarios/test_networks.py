@@ -74,7 +74,8 @@ def test_gateway_changes_its_mac_without_a_word(lab, roles):
                            ("retrans_time_ms", 100)):
         near.host.sysctl(f"net.ipv4.neigh.eth0.{setting}", value)
     near.host.ip("neighbour flush all")
-    known = f"neighbour replace {near.host.addresses('eth0')[0]} lladdr {near.host.mac()} dev {device}"
+    address = near.host.addresses("eth0")[0]
+    known = f"neighbour replace {address} lladdr {near.host.mac()} dev {device}"
     with UdpStream(near.host, far.host, far.address(), drain=0) as stream:
         stream.wait_more()
         # With an entry of its own the router sends no ARP, so only our probes can find it again.

@@ -60,7 +60,8 @@ def test_metrics_server_is_unprivileged_and_outlasts_bad_callers(lab):
     server = lab.server(PENSTOCK, host, "metrics 127.0.0.1 9176")
     assert http(host)[0] == 200
     process = Path(f"/proc/{server.children()['penstockctl']}/status").read_text()
-    assert not re.search(r"^Uid:\s+0\s", process, re.M) and re.search(r"CapEff:\s+0+$", process, re.M)
+    assert not re.search(r"^Uid:\s+0\s", process, re.M)
+    assert re.search(r"CapEff:\s+0+$", process, re.M)
     assert http(host, b"GET / HTTP/1.0\r\n\r\n")[0] == 404
     assert http(host, b"POST /metrics HTTP/1.0\r\nContent-Length: 0\r\n\r\n")[0] >= 400
     assert http(host, b"\x00\xff nonsense\r\n\r\n")[0] == 400
@@ -83,11 +84,12 @@ def test_metrics_server_is_unprivileged_and_outlasts_bad_callers(lab):
 def test_top(lab):
     server_host, client_host = lab.pair()
     lab.keys.issue("odd", common_name="eve\x1b[2Jdropper")
-    tunnel = Tunnel(lab.server(PENSTOCK, server_host), lab.client(STOCK, client_host, identity="odd"))
+    tunnel = Tunnel(lab.server(PENSTOCK, server_host),
+                    lab.client(STOCK, client_host, identity="odd"))
     with UdpStream(client_host, server_host, SERVER_INNER, size=1000) as stream:
         stream.wait_more()
         screen = tunnel.server.ctl("top", "--count", "1", "--interval", "0.5").stdout
-    assert re.search(r"^eve.*dropper +192.0.2.2:\d+ +af_xdp +[\d.]+ [kM]bit/s", screen, re.M), screen
+    assert re.search(r"^eve.*dropper +192.0.2.2:\d+ +af_xdp +[\d.]+ [kM]bit/s", screen, re.M)
     assert re.search(r"^fast +[\d.]+ [kM]bit/s", screen, re.M) and re.search(r" 0 \[.*\d%", screen)
     assert "\x1b" not in screen
 
@@ -138,8 +140,8 @@ def test_capture_inner_and_outer_packets(lab):
 def test_capture_into_a_pipe_and_a_reader_that_stalls(lab):
     tunnel = lab.tunnel(Roles(STOCK, PENSTOCK))
     client = tunnel.client
-    piped = lab.start(client.host, "sh", "-c",
-                      f"{program('penstockctl')} --pid {client.pid} capture icmp | tcpdump -n -c 2 -r -")
+    command = f"{program('penstockctl')} --pid {client.pid} capture icmp | tcpdump -n -c 2 -r -"
+    piped = lab.start(client.host, "sh", "-c", command)
     piped.wait_log("capturing")
     assert ping(client.host, SERVER_INNER, 1)
     assert piped.wait() == 0 and piped.count("ICMP echo") == 2

@@ -13,8 +13,8 @@ HANDSHAKE_DONE = r"Control Channel: TLS"
 def translate(router, endpoint):
     """The client's NAT forgets its mapping, and makes a new one."""
     router.nft("table ip roam\ndelete table ip roam\ntable ip roam { chain out {"
-               f" type nat hook postrouting priority 100; oif eth0 udp dport 1194 snat to {endpoint};"
-               " }; }")
+               " type nat hook postrouting priority 100;"
+               f" oif eth0 udp dport 1194 snat to {endpoint}; }}; }}")
     router.run("conntrack -F")
 
 

@@ -42,7 +42,8 @@ def test_tunnel_and_bypass_on_two_vlans_of_one_nic(lab):
         transfer(client_host, lan, "10.9.0.2", 20_000)
         status = server.status()
     assert [port["name"] for port in status["ports"]] == ["eth0"]
-    assert status["ways"]["socket"] == before["socket"]
+    after = status["ways"]
+    assert after["socket"] == before["socket"]
     for way in ("fast", "bypass"):
         for direction in ("received", "sent"):
-            assert status["ways"][way][direction]["packets"] > before[way][direction]["packets"] + 10
+            assert after[way][direction]["packets"] > before[way][direction]["packets"] + 10

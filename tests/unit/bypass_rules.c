@@ -9,7 +9,10 @@
 
 #include "control/paths/bypass_rules.h"
 
-enum { LAN = 2, TUNNEL = 9 };
+enum {
+    LAN = 2,
+    TUNNEL = 9
+};
 
 static struct table_route routes[32];
 static size_t route_count;
