@@ -21,8 +21,9 @@ static bool copy_text(char *to, size_t size, const char *text, size_t length)
 
 int login_parse(struct login *login, const char *text)
 {
-    const char *second = strchrnul(text, '\n');
+    const char *second = text + strcspn(text, "\r\n");
 
+    second += *second == '\r';
     second += *second == '\n';
     if (!copy_text(login->username, sizeof(login->username), text, strcspn(text, "\r\n")) ||
         !copy_text(login->password, sizeof(login->password), second, strcspn(second, "\r\n")))

@@ -256,6 +256,9 @@ static void on_ended(struct tunnel *tunnel, enum tunnel_end why)
         p2p_drop_caller(attempt, tunnel);
     else if (client->leaving)
         client_tunnel_left(client);
+    else if (why == TUNNEL_STREAM_CLOSED && !attempt->authenticated &&
+             attempt->config->link.transport == TRANSPORT_TCP_SERVER)
+        p2p_drop_caller(attempt, tunnel); // a stranger must not be able to restart us
     else if (why == TUNNEL_PING_EXIT || why == TUNNEL_INACTIVE || why == TUNNEL_SESSION_TIMEOUT)
         control_stop(attempt->control, 0, tunnel_end_name(why)); // which takes leave of the peer
     else

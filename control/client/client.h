@@ -80,7 +80,7 @@ void client_tunnel_left(struct client *client);
 struct attempt *attempt_new(struct client *client, unsigned connection);
 void attempt_free(struct attempt *attempt); // accepts NULL
 void attempt_start(struct attempt *attempt);
-int attempt_restore(struct client *client, const struct tunnel_saved *saved);
+int attempt_restore(struct client *client, const struct tunnel_saved *record);
 struct tunnel *attempt_new_tunnel(struct attempt *attempt);
 void attempt_open_device(struct attempt *attempt);
 void attempt_peer_authenticated(struct attempt *attempt);

@@ -37,6 +37,8 @@ static void forget_caller(struct attempt *attempt, const struct tunnel *caller)
 void p2p_drop_caller(struct attempt *attempt, struct tunnel *caller)
 {
     forget_caller(attempt, caller);
+    if (attempt->tunnel == caller)
+        attempt->tunnel = NULL;
     tunnel_free(caller);
 }
 

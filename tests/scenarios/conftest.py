@@ -15,6 +15,11 @@ def pytest_configure(config):
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
+def pytest_collection_modifyitems(items):
+    """Virtual machines take the longest, so they start first."""
+    items.sort(key=lambda item: not hasattr(item.module, "Guest"))
+
+
 @pytest.fixture
 def lab():
     made = Lab()

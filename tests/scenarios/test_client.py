@@ -232,12 +232,30 @@ def test_resolves_afresh_and_tries_every_address(lab):
     Tunnel(stock, client.wait_ready()).check()
     assert client.count("server_poll") >= 1
 
+    hosts.write_text("")
+    client.signal(signal.SIGUSR1)
+    client.wait_ready(2).wait_log("Trying its last address")
+
     stock.stop()
     server.ip("address add 192.0.2.9/24 dev eth0")
     stock = lab.server(STOCK, server, "local 192.0.2.9")
     hosts.write_text("192.0.2.9 vpn.test\n")
     client.signal(signal.SIGUSR1)
-    Tunnel(stock, client.wait_ready(2)).check()
+    Tunnel(stock, client.wait_ready(3)).check()
+
+
+def test_remote_random_and_a_server_that_sends_its_clients_on(lab):
+    server, host = lab.pair()
+    servers = {port: lab.server(STOCK, server, f"port {port}\nexplicit-exit-notify 2\n"
+                                f"server 10.{port - 1186}.0.0 255.255.255.0")
+               for port in (1194, 1195)}
+    client = lab.client(PENSTOCK, host, "remote-random\n" + "".join(
+        f"remote {SERVER_OUTER} {port}\n" for port in servers))
+    first = int(client.wait_log(r"Peer Connection Initiated with \S+:(\d+)")[1])
+    servers.pop(first).signal(signal.SIGTERM)
+    client.wait_ready(2)
+    assert client.address().startswith(f"10.{servers.popitem()[0] - 1186}.")
+    assert client.count("process restarting") == 1
 
 
 def test_gives_up_as_told(lab):

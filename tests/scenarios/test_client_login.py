@@ -8,6 +8,8 @@ import signal
 import pytest
 
 from harness import PENSTOCK, READY, STOCK, Tunnel, wait_for
+from harness.management import LISTEN, Management
+from harness.proxies import PASSWORD, USERNAME, HttpProxy
 
 # Records each try. A file named after the try's number holds a reason to refuse it with.
 CHECK = """
@@ -159,6 +161,32 @@ def test_pending_authentication_outlasts_the_hand_window(lab, serve):
     (lab.directory / tries(lab)[0]).write_text("1")
     Tunnel(server, client.wait_ready()).check()
     assert not client.count("process restarting")
+
+
+def test_a_front_end_picks_the_proxy_and_answers_both_kinds_of_challenge(lab, serve):
+    lab.write("refuse-1", "CRV1:R:s1:Ym9i:Code?")
+    lab.write("check", CHECK.replace("exit 0", """{
+        printf '30\\ncrtext\\nCR_TEXT:R:Again?\\n' >"$auth_pending_file"; exit 2; }"""), 0o755)
+    lab.write("respond", '#!/bin/sh\ncat "$1" >>tries; printf 1 >"$auth_control_file"', 0o755)
+    server, host = serve('proto tcp-server\nclient-crresponse respond\npush "echo hello"')
+    client = lab.client(PENSTOCK, host, LISTEN + "proto tcp\nauth-user-pass\nauth-retry interact\n"
+                        "setenv IV_SSO crtext\nmanagement-query-passwords\nmanagement-up-down\n"
+                        "management-query-proxy", wait=False)
+    front = Management(client)
+    answers = {"PROXY:": ["proxy HTTP 192.0.2.1 3128"], "INFOMSG:CR_TEXT": ["cr-response NDI="],
+               "PASSWORD:Need 'HTTP Proxy'": [f'username "HTTP Proxy" {USERNAME}',
+                                              f'password "HTTP Proxy" "{PASSWORD}"'],
+               "PASSWORD:Need 'Auth'": ["username Auth bob", "password Auth first"]}
+    with HttpProxy(server.host, "Digest"):
+        while (line := front.notice(">(.*)")[1]) != "UPDOWN:UP":
+            for command in next((answers[key] for key in answers if line.startswith(key)), []):
+                front.do(command)
+            if line == "PASSWORD:Verification Failed: 'Auth' ['CRV1:R:s1:Ym9i:Code?']":
+                answers["PASSWORD:Need 'Auth'"][1] = "password Auth CRV1::s1::7"
+        assert front.variables()["ifconfig_local"] == "10.8.0.2"
+        Tunnel(server, client.wait_ready()).check(fast=False)
+        assert front.ask("echo all")[0].endswith(",hello")
+    assert tries(lab) == ["bob/first", "bob/CRV1::s1::7", "NDI="]
 
 
 def test_hooks_run_in_stocks_order_with_its_arguments(lab):

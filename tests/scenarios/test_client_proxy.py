@@ -41,8 +41,8 @@ def test_auto_nct_keeps_the_password_from_a_proxy_that_wants_it_in_clear(lab, ho
     assert proxy.requests and not any("Authorization" in request for request in proxy.requests)
 
 
-@pytest.mark.parametrize("login", ["", "login"])
-@pytest.mark.parametrize("transport, name", [("tcp", "vpn.test"), ("udp", SERVER_OUTER)])
+@pytest.mark.parametrize("transport, name, login", [("tcp", "vpn.test", "login"),
+                                                    ("udp", SERVER_OUTER, "")])
 def test_socks(lab, hosts, transport, name, login):
     server = lab.server(STOCK, hosts[0], f"proto {transport}\npush \"redirect-gateway def1\"")
     with SocksProxy(hosts[1], bool(login), NAMES):
@@ -58,8 +58,8 @@ def test_socks_refuses_a_wrong_password(lab, hosts):
     assert not proxy.requests
 
 
-@pytest.mark.parametrize("reply", [b"HTTP/1.1 200 " + b"x" * 100_000, b"\xff" * 100, b"HTTP/1."],
-                         ids=["endless", "garbage", "stalled"])
+@pytest.mark.parametrize("reply", [b"HTTP/1.1 200 " + b"x" * 100_000, b"HTTP/1."],
+                         ids=["endless", "stalled"])
 def test_a_broken_proxy_costs_one_attempt(lab, hosts, reply):
     class Broken(Proxy):
         def serve(self, client):

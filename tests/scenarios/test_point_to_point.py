@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from harness import (PENSTOCK, READY, SERVER_INNER, STOCK, Capture, Roles, Tunnel, UdpStream,
-                     inject, ping, wait_for, wait_reachable)
+from harness import (PENSTOCK, READY, SERVER_INNER, SERVER_OUTER, STOCK, Capture, Roles, Tunnel,
+                     UdpStream, inject, ping, wait_for, wait_reachable)
 from harness.daemon import merge_config
 
 AS_LISTENER = Roles(PENSTOCK, STOCK)
@@ -24,6 +24,10 @@ def start(lab, roles, listener, caller, hosts=None):
     server, client = hosts or lab.pair()
     first = lab.daemon(roles.server, server, LISTENER + listener)
     wait_for(lambda: server.listens(1194, "tcp" if "tcp" in listener else "udp"), "the listener")
+    if "tcp" in listener and roles.server.is_penstock:
+        with client.socket() as stranger:  # who must cause no restart
+            stranger.connect((SERVER_OUTER, 1194))
+            first.wait_log("TCP connection established")
     second = lab.daemon(roles.client, client, CALLER + caller)
     return Tunnel(first.wait_ready(), second.wait_ready())
 
@@ -35,9 +39,12 @@ def test_carries_traffic_and_takes_back_a_restarted_peer(lab, roles, keying, tra
     tunnel = start(lab, roles, listener + "route 10.20.0.0 255.255.0.0", caller)
     assert tunnel.server.host.routes()["10.20.0.0/16"]["gateway"] == "10.8.0.2"
     tunnel.check(fast=transport == "udp")
+    assert not tunnel.server.count("process restarting")
 
     tunnel.client.stop()
-    again = lab.daemon(roles.client, tunnel.client.host, CALLER + "nobind\n" + caller, wait=True)
+    # From a new port, unless stock listens: its pings to the old one make its own sends fail.
+    caller += "nobind" * roles.server.is_penstock
+    again = lab.daemon(roles.client, tunnel.client.host, CALLER + caller, wait=True)
     Tunnel(tunnel.server, again).check(fast=transport == "udp")
 
 
