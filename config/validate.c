@@ -80,8 +80,8 @@ static void check_server(struct parser *parser)
 {
     const struct config *config = parser->config;
     const struct config_server *server = &config->server;
-    static const char *const client_only[] = {"remote",   "connection",       "auth-user-pass",
-                                              "ipchange", "redirect-gateway", "route-nopull"};
+    static const char *const client_only[] = {"remote", "connection", "auth-user-pass", "ipchange",
+                                              "redirect-gateway"};
 
     for (unsigned i = 0; i < ARRAY_SIZE(client_only); i++)
         forbid(parser, client_only[i], "cannot be used on a server");
@@ -134,7 +134,7 @@ static void check_tunnel(struct parser *parser)
         forbid(parser, "lladdr", "needs 'dev tap'");
     if (tunnel->tap)
         forbid(parser, "bypass", "needs 'dev tun'");
-    if (config->dataplane.mode == DATAPLANE_SOCKET)
+    if (config->dataplane.mode == DATAPLANE_SOCKET && config->dataplane.dpdk_ports.count == 0)
         forbid(parser, "bypass", "cannot work with 'dataplane socket'");
     if (!ip_is_set(&tunnel->ifconfig_local) || !parser_given(parser, "ifconfig") ||
         config->client.pull)

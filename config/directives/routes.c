@@ -138,11 +138,13 @@ static void set_redirect(struct parser *parser, const struct line *line)
         *redirect &= ~(unsigned)(REDIRECT_IPV4 | REDIRECT_ENABLED);
 }
 
-// Scripts paste these values into commands, so they get nothing that a shell would act on.
+// Scripts paste these values into commands, so a server may send nothing that a shell acts on.
 static bool check_plain(struct parser *parser, const char *text, const char *punctuation)
 {
     bool good = text[0] != '\0' && text[0] != '-' && strlen(text) <= 255;
 
+    if (parser->source == SOURCE_FILE)
+        return text_typography(text) == NULL || parser_error(parser, "'%s' cannot be meant", text);
     for (const uint8_t *at = (const uint8_t *)text; *at != '\0'; at++)
         good = good && (isalnum(*at) || *at >= 0x80 || strchr(punctuation, *at) != NULL);
     return good ||

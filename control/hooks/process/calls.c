@@ -1,4 +1,5 @@
 // The life of a call: its order among the others, its deadline and its answer.
+#include <ctype.h>
 #include <event2/buffer.h>
 #include <stdlib.h>
 
@@ -191,6 +192,9 @@ static bool fill_call(struct call *call, const struct hook_parts *parts, size_t 
         call->arguments[i] = strdup(parts->arguments[i]);
         if (call->arguments[i] == NULL)
             return false;
+        for (char *c = call->arguments[i]; *c != '\0'; c++)
+            if (iscntrl((uint8_t)*c))
+                *c = '_';
     }
     call->data = calloc(1, data_size + 1);
     if (call->data == NULL)
