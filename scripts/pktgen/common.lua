@@ -26,7 +26,7 @@ local source, destination = setting("SOURCE", "172.16.1.2"), setting("DESTINATIO
 local source_mac = setting("SOURCE_MAC", "02:00:00:00:01:02")
 local next_mac = required("NEXT_MAC")
 
-bench.seconds = number("SECONDS", 10)
+bench.seconds = math.ceil(number("SECONDS", 10))
 bench.max_percent = number("MAX_PERCENT", 100)
 bench.steps = number("STEPS", 10)
 
@@ -63,21 +63,46 @@ local function choose_frames(size)
     return total / #IMIX
 end
 
--- Sends at `percent` of the line rate. Returns the frames sent, and those that came out.
+-- Pktgen reads its counters once a second. Returns just after a reading that shows more sent.
+local function next_reading()
+    local before = count(0, "opackets")
+    for _ = 1, 6000 do
+        pktgen.delay(10)
+        if count(0, "opackets") ~= before then
+            pktgen.delay(10)
+            return count(0, "opackets"), count(1, "ipackets")
+        end
+    end
+    error("port 0 sends nothing")
+end
+
+-- Sends at `percent` of the line rate. Returns the frames `sent` and `lost` in all, and the frames
+-- a second `offered` and `delivered` at the full rate.
 function bench.trial(percent)
     local sent, received = count(0, "opackets"), count(1, "ipackets")
-    pktgen.set("0", "rate", percent)
+    -- Pktgen first fills its buffers, and then makes up for that time in a burst. So start slowly.
+    pktgen.set("0", "rate", math.min(percent, 0.05))
     pktgen.start("0")
-    pktgen.delay(math.floor(bench.seconds * 1000))
+    next_reading()
+    pktgen.set("0", "rate", percent)
+    local first_sent, first_received = next_reading()
+    local last_sent, last_received
+    for _ = 1, bench.seconds do
+        last_sent, last_received = next_reading()
+    end
     pktgen.stop("0")
-    -- Frames are still on their way, and Pktgen reads its counters once a second.
     pktgen.delay(2200)
-    return count(0, "opackets") - sent, count(1, "ipackets") - received
+    sent, received = count(0, "opackets") - sent, count(1, "ipackets") - received
+    return {
+        sent = sent,
+        lost = math.max(sent - received, 0),
+        offered = (last_sent - first_sent) / bench.seconds,
+        delivered = (last_received - first_received) / bench.seconds,
+    }
 end
 
 -- Returns "Mpps,Gbit/s", the latter as the wire sees it.
-function bench.rates(frames, mean_size)
-    local rate = frames / bench.seconds
+function bench.rates(rate, mean_size)
     return string.format("%.4f,%.4f", rate / 1e6, rate * (mean_size + WIRE_OVERHEAD) * 8 / 1e9)
 end
 

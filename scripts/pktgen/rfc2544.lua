@@ -3,13 +3,13 @@ local bench = dofile(debug.getinfo(1, "S").source:match("^@(.-)[^/]*$") .. "comm
 
 bench.report("frame,line_percent,no_loss_mpps,no_loss_gbps")
 bench.run(function(size, mean_size)
-    local passed, failed, frames = 0, bench.max_percent, 0
+    local passed, failed, rate = 0, bench.max_percent, 0
     local percent = failed
     for _ = 1, bench.steps do
-        local sent, received = bench.trial(percent)
-        print(string.format("%s at %.3f%%: %d sent, %d received", size, percent, sent, received))
-        if sent > 0 and received >= sent then
-            passed, frames = percent, sent
+        local trial = bench.trial(percent)
+        print(string.format("%s at %.3f%%: %d sent, %d lost", size, percent, trial.sent, trial.lost))
+        if trial.lost == 0 then
+            passed, rate = percent, trial.offered
         else
             failed = percent
         end
@@ -18,5 +18,5 @@ bench.run(function(size, mean_size)
         end
         percent = (passed + failed) / 2
     end
-    bench.report("%s,%.3f,%s", size, passed, bench.rates(frames, mean_size))
+    bench.report("%s,%.3f,%s", size, passed, bench.rates(rate, mean_size))
 end)

@@ -3,8 +3,7 @@ local bench = dofile(debug.getinfo(1, "S").source:match("^@(.-)[^/]*$") .. "comm
 
 bench.report("frame,offered_mpps,offered_gbps,delivered_mpps,delivered_gbps,loss_percent")
 bench.run(function(size, mean_size)
-    local sent, received = bench.trial(bench.max_percent)
-    bench.report("%s,%s,%s,%.3f", size, bench.rates(sent, mean_size),
-                 bench.rates(received, mean_size),
-                 100 * math.max(sent - received, 0) / math.max(sent, 1))
+    local trial = bench.trial(bench.max_percent)
+    bench.report("%s,%s,%s,%.3f", size, bench.rates(trial.offered, mean_size),
+                 bench.rates(trial.delivered, mean_size), 100 * trial.lost / trial.sent)
 end)

@@ -72,10 +72,11 @@ def pktgen(bench: Bench, lab: Lab) -> None:
         tester, tunnel = _gateways(lab, way)
         ends = (lab, bench.pktgen, tester, tunnel.client.host)
         with tunnel.fast_path(slow=20, control=100):
-            for row in _run(*ends, "sweep.lua", SIZES="64 1438 imix", MAX_PERCENT="20"):
+            for row in _run(*ends, "sweep.lua", SIZES="64 imix", MAX_PERCENT="2"):
+                assert float(row["delivered_mpps"]), f"nothing came through {way}"
                 bench.add(f"Pktgen, frames of {row['frame']}, delivered", f"Penstock, {way}",
                           "Mpps", float(row["delivered_mpps"]))
-            for row in _run(*ends, "rfc2544.lua", SIZES="1438", MAX_PERCENT="4", STEPS="3"):
+            for row in _run(*ends, "rfc2544.lua", SIZES="1438", MAX_PERCENT="2", STEPS="3"):
                 bench.add(f"Pktgen, frames of {row['frame']}, with no loss", f"Penstock, {way}",
                           "Mpps", float(row["no_loss_mpps"]))
         tunnel.client.stop()
