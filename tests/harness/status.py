@@ -10,7 +10,7 @@ def status_rows(text: str, table: str) -> list[dict[str, str]]:
     """The rows of CLIENT_LIST or ROUTING_TABLE, by column. Each must be as long as its header."""
     separator = "\t" if text.startswith("TITLE\t") else ","
     lines = [line.split(separator) for line in text.splitlines()]
-    columns = next((line[2:] for line in lines if line[:2] == ["HEADER", table]), [])
+    columns = [name for line in lines if line[:2] == ["HEADER", table] for name in line[2:]]
     return [dict(zip(columns, line[1:], strict=True)) for line in lines if line[0] == table]
 
 
