@@ -6,6 +6,7 @@
 #include <pwd.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -22,6 +23,25 @@ static bool may_change_user(void)
     const uint32_t needed = 1U << CAP_SETUID | 1U << CAP_SETGID;
 
     return syscall(SYS_capget, &header, held) == 0 && (held[0].effective & needed) == needed;
+}
+
+// A user namespace may hold no user but root. `map` is /proc/self/uid_map or gid_map.
+static bool is_mapped(const char *map, unsigned long id)
+{
+    FILE *file = fopen(map, "re");
+    bool mapped = !file;
+    char line[64];
+
+    while (!mapped && fgets(line, sizeof(line), file)) {
+        char *rest;
+        unsigned long first = strtoul(line, &rest, 10);
+
+        strtoul(rest, &rest, 10);
+        mapped = id >= first && id - first < strtoul(rest, NULL, 10);
+    }
+    if (file)
+        fclose(file);
+    return mapped;
 }
 
 static int check_names(const struct config_process *process)
@@ -64,10 +84,12 @@ int account_sandbox(struct sandbox *sandbox, const struct config_process *proces
     choose_account(sandbox, process, role);
     sandbox->groups[sandbox->group_count++] = sandbox->gid;
     changes = sandbox->uid != geteuid() || sandbox->gid != getegid();
-    sandbox->change_user = changes && may_change_user();
+    sandbox->change_user = changes && may_change_user() &&
+                           is_mapped("/proc/self/uid_map", sandbox->uid) &&
+                           is_mapped("/proc/self/gid_map", sandbox->gid);
     if (changes && !sandbox->change_user && (process->user || process->group)) {
-        log_error(
-            "Cannot change to the configured user and group without CAP_SETUID and CAP_SETGID");
+        log_error("Cannot change to the configured user and group: that needs CAP_SETUID, "
+                  "CAP_SETGID, and both ids in this user namespace");
         return -EPERM;
     }
     if (process->chroot && strlen(process->chroot) >= sizeof(sandbox->chroot)) {

@@ -35,13 +35,13 @@ static void try_plan(const uint8_t *data, size_t size)
 {
     struct plan *plan = memcpy(malloc(size + !size), data, size);
     const struct plan_address *address;
-    volatile size_t length = 0;
 
     if (size >= sizeof(*plan))
         plan->size = (uint32_t)size;
     if (plan_is_valid(plan, size))
         for (unsigned i = 0; (address = plan_address_at(plan, i)); i++)
-            length += address->kind == ADDRESS_NAME ? strlen(plan_text(plan, address->name)) : 0;
+            if (address->kind == ADDRESS_NAME && strlen(plan_text(plan, address->name)) >= size)
+                abort();
     free(plan);
 }
 

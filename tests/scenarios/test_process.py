@@ -213,3 +213,12 @@ def test_children_leave_root_even_without_user(lab):
         status = process_status(pid)
         assert "0" not in status["Uid"] + status["Gid"] + status["Groups"]
         assert int(status["CapPrm"][0], 16) == (1 << 14 if name == "dataplane" else 0)
+
+
+def test_it_runs_where_root_is_the_only_user(lab):
+    config = "dev tun\nifconfig 10.8.0.1 10.8.0.2\nsecret keys/shared.key\ncipher AES-256-CBC\n"
+    daemon = lab.daemon(PENSTOCK, lab.host("container"), config,
+                        prefix=["unshare", "--map-root-user", "--net"])
+    daemon.wait_log("tun0 has the address 10.8.0.1")
+    for pid in daemon.children().values():
+        assert int(process_status(pid)["CapPrm"][0], 16) & ~(1 << 14) == 0
