@@ -87,8 +87,11 @@ static void refresh(struct paths *paths, struct neighbour *neighbour, bool insis
 
     // NTF_USE acts as a packet would, except that it also strips an entry of being permanent or
     // another program's.
-    if (!now.foreign && (now.state == NUD_STALE || (idle && (insist || changed))))
+    if (!now.foreign && (now.state == NUD_STALE || (idle && insist)))
         request(paths, &neighbour->key, RTM_NEWNEIGH, NULL);
+    // Not at once: `ip neighbour flush` gives up on a table that keeps filling again.
+    if (idle && changed && !insist)
+        watch_sweep_soon(paths);
     neighbour->is = now;
     if (changed)
         LIST_FOREACH (path, &neighbour->paths, at_neighbour)

@@ -12,6 +12,7 @@ struct peer_path {
     struct endpoint remote, local;
     struct ip_addr preferred; // the source that the kernel last chose for it
     struct tracked_flow flow;
+    unsigned renewal_number;
     bool stream, static_key;
     bool steered;
 };
@@ -54,6 +55,9 @@ static void track(struct paths *paths, struct peer_path *peer)
     if (!paths->steering && !paths->settings.dpdk_count &&
         (paths->settings.mode == PATHS_SOCKET || paths->steering_error))
         return;
+    if (peer->renewal_number == paths->renewal_number)
+        return;
+    peer->renewal_number = paths->renewal_number;
     conntrack_keep(paths->conntrack, &peer->local, &peer->remote, &peer->flow);
     if (peer->flow.rewritten && !paths->rewriting_logged) {
         paths->rewriting_logged = true;
@@ -98,6 +102,15 @@ static bool roam(struct paths *paths, struct peer_path *peer, bool routed)
     return true;
 }
 
+// A full-size path through a port changes only with some event. A learned MTU just expires.
+static bool is_settled(const struct paths *paths, const struct peer_path *peer)
+{
+    const struct link *link = link_find(paths, peer->path.ifindex);
+
+    return peer->path.port_serial && !peer->flow.rewritten && link &&
+           peer->path.mtu == link->is.mtu;
+}
+
 static void refresh(struct paths *paths, struct path *path)
 {
     struct peer_path *peer = CONTAINER_OF(path, struct peer_path, path);
@@ -116,6 +129,10 @@ static void refresh(struct paths *paths, struct path *path)
         return;
     }
     track(paths, peer);
+    if (paths->quiet && is_settled(paths, peer)) {
+        steer(paths, peer);
+        return;
+    }
     if (route_get(paths, &peer->remote, &peer->local, &route) < 0 || source_is_gone(paths, peer))
         route = (struct route){.type = RTN_UNREACHABLE};
     if (roam(paths, peer, route.type != RTN_UNREACHABLE))
@@ -144,6 +161,7 @@ static void move(struct paths *paths, struct peer_path *peer, const struct endpo
     }
     // The dataplane may have put it back on the socket, so even the same hop is sent again.
     peer->path.port_serial = 0;
+    peer->renewal_number = paths->renewal_number - 1;
     refresh(paths, &peer->path);
 }
 

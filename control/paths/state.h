@@ -89,7 +89,9 @@ struct paths {
     TAILQ_HEAD(, path) all;
     unsigned path_count;
     unsigned sweep_number;
-    void *neighbours; // a tsearch() tree
+    unsigned renewal_number; // grows each time that the conntrack entries are due
+    bool quiet;              // nothing has changed since the sweep before this one
+    void *neighbours;        // a tsearch() tree
 
     struct peer_path **peers; // by slot
     struct conntrack *conntrack;

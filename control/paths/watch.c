@@ -12,9 +12,10 @@
 #include "control/paths/conntrack.h"
 #include "control/paths/state.h"
 
-#define SETTLE_MS 5     // changes come in bunches
-#define PERIOD_MS 10000 // learned path MTUs expire without any event
-#define REST_FACTOR 10  // a sweep is followed by this many times its length of rest
+#define SETTLE_MS 5      // changes come in bunches
+#define PERIOD_MS 10000  // learned path MTUs expire without any event
+#define THOROUGH_EVERY 6 // periods, in case anything else changes without one
+#define REST_FACTOR 10   // a sweep is followed by this many times its length of rest
 #define MAX_REST_MS 1000
 #define PATHS_A_TURN 128 // and then the event loop gets a turn
 #define EVENTS_A_TURN 256
@@ -33,7 +34,7 @@ struct watch {
     unsigned left; // paths that this sweep has yet to visit
     bool changed;  // since this sweep began
     uint32_t period_ms;
-    uint64_t began_ms, worked_ms, rested_ms;
+    uint64_t renewed_ms, worked_ms, rested_ms;
 };
 
 static void run_at(struct watch *watch, uint64_t when_ms)
@@ -46,7 +47,7 @@ static void run_at(struct watch *watch, uint64_t when_ms)
 
 static void schedule(struct watch *watch)
 {
-    uint64_t periodic = watch->began_ms + watch->period_ms;
+    uint64_t periodic = watch->renewed_ms + watch->period_ms;
     uint64_t soon = MAX(clock_ms() + SETTLE_MS, watch->rested_ms);
 
     run_at(watch, watch->changed ? MIN(soon, periodic) : periodic);
@@ -71,7 +72,11 @@ static void begin_sweep(struct paths *paths)
 
     watch->changed = false;
     watch->period_ms = MIN(PERIOD_MS, renewal_ms);
-    watch->began_ms = clock_ms();
+    if (!changed || clock_ms() >= watch->renewed_ms + watch->period_ms) {
+        watch->renewed_ms = clock_ms();
+        paths->renewal_number++;
+    }
+    paths->quiet = !changed && paths->renewal_number % THOROUGH_EVERY != 0;
     watch->worked_ms = 0;
     paths->sweep_number++;
     if (paths->settings.bind_device[0])

@@ -15,7 +15,7 @@ def peer_paths(daemon: Daemon) -> list[dict[str, Any]]:
 
 def wait_path(daemon: Daemon, way: str = "af_xdp", **fields: object) -> None:
     """Waits until a peer's path has these fields. Stock has no paths, and passes at once."""
-    wanted = {"way": way, **fields}
+    wanted: dict[str, object] = {"way": way, **fields}
     if daemon.kind.is_penstock:
         wait_for(lambda: any(wanted.items() <= path.items() for path in peer_paths(daemon)),
                  f"{daemon.name} to have a path with {wanted}")

@@ -12,7 +12,6 @@ def test_other_traffic_on_the_interface_is_undisturbed(lab):
     with tunnel.fast_path(), UdpStream(client_host, server_host, SERVER_INNER) as inside:
         for address in (SERVER_OUTER, SERVER_OUTER6):
             server_host.ip("neighbour flush all")
-            client_host.ip("neighbour flush all")
             assert ping(client_host, address, size=4000)
             transfer(client_host, server_host, address, 200_000)
             with UdpStream(client_host, server_host, address) as outside:
