@@ -93,6 +93,6 @@ const char *config_needs_restart(const struct config *old, const struct config *
 // The value of a `setenv` variable, or NULL.
 const char *config_getenv(const struct config *config, const char *name);
 
-// Does the job in `config->tool`, which is not TOOL_NONE, and returns the exit status.
-// It is in the `config_tools` library, which needs OpenSSL.
+// Does the job in `config->tool`, and returns the exit status. TOOL_SHOW_PKCS11_IDS is the
+// caller's. It is in the `config_tools` library, which needs OpenSSL.
 int config_run_tool(const struct config *config);

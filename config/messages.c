@@ -81,10 +81,10 @@ const char *parser_where(struct parser *parser, const char *detail)
 
 bool parser_given(struct parser *parser, const char *name)
 {
-    const struct directive *directive = directive_find(name);
-
     for (unsigned i = parser->store->records.count; i-- > 0;) {
-        if (parser->store->records.items[i].directive == directive) {
+        const struct directive *directive = parser->store->records.items[i].directive;
+
+        if (directive->name[0] == name[0] && strcmp(directive->name, name) == 0) {
             parser->origin = parser->store->records.items[i].origin;
             parser->subject = directive->name;
             return true;

@@ -258,7 +258,6 @@ struct config_tls {
     bool server, client;                          // neither in static-key mode
     struct config_blob ca, cert, extra_certs, dh; // `dh none` leaves dh absent
     struct config_blob key;
-    const char *key_uri;       // instead of `key`, for a URI such as pkcs11:...
     struct config_blob pkcs12; // DER, even when it was inline
     struct config_blob askpass_file;
     // These two paths are read again while running, and are valid outside any chroot.
@@ -271,7 +270,6 @@ struct config_tls {
     const char *groups, *ecdh_curve;
     const char *cert_profile; // "legacy", "insecure", "preferred" or "suiteb"; NULL if not given
     struct config_strings providers;
-    const char *engine; // "auto" if given without a name
     struct config_pkcs11 pkcs11;
 
     enum config_client_cert verify_client_cert;

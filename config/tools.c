@@ -187,11 +187,8 @@ int config_run_tool(const struct config *config)
     case TOOL_MKTUN:
     case TOOL_RMTUN:
         return set_persistence(config, config->tool.kind == TOOL_MKTUN);
-    case TOOL_HELP:
+    default:
         // As with OpenVPN, a run with no arguments at all is a mistake.
         return show_help() || config->store->arguments.count == 0;
-    default:
-        log_error("this tool is not available");
-        return 1;
     }
 }
