@@ -15,10 +15,12 @@ WAN_HOST, LAN_GATEWAY, LAN_HOST = "192.0.2.2", "172.16.0.1", "172.16.0.2"
 SOURCES = "198.18.0.0/18"
 ROUTE_TO_SOURCES = f"route replace 198.18.0.0/15 via {WAN_HOST}"
 
-# A server for the generator's clients, which all have one certificate.
+# A server for the generator's clients, which all have one certificate. The group is named because
+# it decides a handshake's cost, and would otherwise be the choice of the system's openssl.cnf.
 CROWD = """
     server 10.8.0.0 255.255.0.0
     data-ciphers AES-256-GCM
+    tls-groups X25519
     max-clients 65000
     duplicate-cn
     keepalive 20 600
@@ -44,7 +46,7 @@ class Generator:
     def __init__(self, lab: Lab, host: Host, devices: Sequence[str],
                  sources: str = SOURCES) -> None:
         config = lab.write("load.conf", merge_config(CLIENT_DEFAULTS.format(identity="client1"),
-                                                     "hand-window 120"))
+                                                     "hand-window 120\ntls-groups X25519"))
         lan = ["--lan", f"{LAN_HOST},{LAN_GATEWAY}"] if len(devices) > 1 else []
         self._log = lab.directory / "load.out"
         with host.entered(), open(self._log, "w") as log:
