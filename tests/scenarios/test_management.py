@@ -113,9 +113,11 @@ def test_a_front_end_drives_a_client_as_it_does_stock(lab):
         management.notice(">UPDOWN:UP")
         seen.append(management.variables()["ifconfig_local"])
         seen.append(management.notice(r">STATE:\d+,CONNECTED.*")[0])
-        seen += [line.split(",")[1] for line in management.ask("state all")[-6:-1]]
-        assert ping(host, SERVER_INNER)
+        # Whether stock passes through GET_CONFIG depends on how soon the server pushes.
+        seen += [line.split(",")[1] for line in management.ask("state all")[:-1]
+                 if "GET_CONFIG" not in line]
         management.do("bytecount 1")
+        assert ping(host, SERVER_INNER, count=6, interval=0.25)  # stock reports only when awake
         management.notice(r">BYTECOUNT:[1-9]\d+,[1-9]\d+$")
         seen += management.ask("remote-entry-get all") + management.ask("signal SIGTERM")
         seen.append(management.notice(r">STATE:\d+,EXITING.*")[0])
