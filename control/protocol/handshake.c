@@ -123,7 +123,6 @@ static enum progress step_reset(struct session *session)
 
     if (!handshake->reliable.incoming[0] || !reliable_is_flushed(&handshake->reliable))
         return BLOCKED;
-    free(reliable_take_received(&handshake->reliable));
     if (handshake->key_id == 0 && session->state.has_client_key && session->params->verify_metadata)
         return enter(session, STEP_METADATA);
     return start_tls(session);
@@ -342,8 +341,10 @@ static enum progress step_once(struct session *session, uint64_t now, struct ses
         enter(session, STEP_INSTALL);
         return EVENT;
     case STEP_INSTALL:
-        return handshake->key_ready && handshake->key_message_flushed ? enter(session, STEP_DONE)
-                                                                      : BLOCKED;
+        if (!handshake->key_ready || !handshake->key_message_flushed)
+            return BLOCKED;
+        keys_confirm(session);
+        return enter(session, STEP_DONE);
     default:
         return BLOCKED;
     }

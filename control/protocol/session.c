@@ -207,7 +207,11 @@ static int packet_check(const struct session *session, const struct packet *pack
     } else if (reset || packet->opcode == WIRE_CONTROL_WKC) {
         if (packet->key_id != 0)
             return -EPROTO;
-    } else if (packet->opcode != WIRE_ACK && (packet->opcode != WIRE_CONTROL || packet->id == 0)) {
+    } else if (packet->opcode == WIRE_CONTROL) {
+        // OpenVPN 3 answers our SOFT_RESET with none of its own: its message 0 is TLS.
+        if (packet->id == 0 && packet->key_id == 0)
+            return -EPROTO;
+    } else if (packet->opcode != WIRE_ACK) {
         return -EPROTO;
     }
     return packet->key_id == handshake->key_id ? 0 : -ESTALE;
@@ -225,7 +229,7 @@ static void packet_take(struct session *session, const struct packet *packet)
     if (handshake->step == STEP_DONE && !handshake->stream) {
         // The TLS session went with an earlier process. Only a new one lets the peer be heard.
         reliable_owe(&handshake->reliable, packet->id);
-        session->renegotiate = true;
+        session->renegotiate |= packet->size > 0;
         return;
     }
     reliable_receive(&handshake->reliable, packet->id, packet->payload, has_tls ? packet->size : 0);

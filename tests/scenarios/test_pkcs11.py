@@ -50,7 +50,7 @@ def test_a_server_with_its_pin_in_a_file(lab, rsa_bits, version):
     lab.write("pin", PIN + "\n")
     server_host, host = lab.pair()
     server = lab.server(PENSTOCK, server_host, token.config + "askpass pin", env=token.env)
-    client = lab.client(STOCK, host, f"tls-version-max {version}\nreneg-sec 1")
+    client = lab.client(STOCK, host, f"tls-version-max {version}\nreneg-sec 2")
     server.ctl("reload")
     client.wait_log("Control Channel: TLS", count=client.count("Control Channel: TLS") + 1)
     assert ping(host, SERVER_INNER)

@@ -123,6 +123,15 @@ def test_ten_renegotiations_lose_nothing(lab, roles, ours, theirs):
     assert not tunnel.stock.count("TLS Error|Decrypt error|bad packet ID")
 
 
+def test_a_silent_client_that_renegotiates_misses_nothing(lab):
+    tunnel = lab.tunnel(Roles(PENSTOCK, STOCK), client="reneg-sec 2")
+    tunnel.check()
+    with UdpStream(tunnel.server.host, tunnel.client.host, tunnel.client.address(),
+                   rate=1000) as stream:
+        tunnel.client.wait_log("Control Channel: TLS", count=4)
+    stream.assert_perfect()
+
+
 @pytest.mark.parametrize("ours, shown", [
     ("tls-ciphersuites TLS-CHACHA20-POLY1305-SHA256\ntls-groups secp384r1:secp256r1",
      r"TLSv1.3 TLS_CHACHA20_POLY1305_SHA256,.* 384 bits"),
@@ -137,10 +146,9 @@ def test_choice_of_algorithms(lab, roles, ours, shown):
 
 def test_a_peer_below_the_minimum_version_stays_out(lab, roles):
     server_host, client_host = lab.pair()
-    ours, theirs = "tls-version-min 1.3", "tls-version-max 1.2\nhand-window 2"
+    ours, theirs = "tls-version-min 1.3\nhand-window 5", "tls-version-max 1.2\nhand-window 2"
     as_server = roles == Roles(PENSTOCK, STOCK)
     server = lab.server(roles.server, server_host, ours if as_server else theirs)
-    client = lab.client(roles.client, client_host, theirs if as_server else ours + "\nhand-window 2",
-                        wait=False)
+    client = lab.client(roles.client, client_host, theirs if as_server else ours, wait=False)
     (server if as_server else client).wait_log("TLS handshake failed")
     assert not client.count("Initialization Sequence Completed")

@@ -86,22 +86,48 @@ static void test_loss_repeats_and_reordering(void **state)
     }
 }
 
-static void test_old_key_sends_until_the_peer_moves_or_time_passes(void **state)
+static void test_a_client_keeps_the_old_key_until_the_server_moves_or_time_passes(void **state)
 {
-    struct pair *pair = connected("tran-window 100\n", "");
+    struct pair *pair = connected("", "tran-window 100\n");
 
     session_renegotiate(pair->server.session);
     pair_run(pair, 59000);
     assert_true(pair_shares_key(pair, 2));
-    assert_int_equal(pair->server.sending, 1);
-    session_key_used(pair->client.session, 2);
-    pair_run(pair, 0);
-    assert_int_equal(pair->client.sending, 2);
+    assert_int_equal(pair->client.sending, 1);
     pair_run(pair, 2000);
-    assert_int_equal(pair->server.sending, 2);
-    assert_int_equal(pair->server.deleted, 0);
+    assert_int_equal(pair->client.sending, 2);
+    assert_int_equal(pair->client.deleted, 0);
     pair_run(pair, 40000);
-    assert_int_equal(pair->server.deleted, 1);
+    assert_int_equal(pair->client.deleted, 1);
+
+    session_renegotiate(pair->server.session);
+    pair_run(pair, 1000);
+    session_key_used(pair->client.session, 3);
+    pair_run(pair, 0);
+    assert_int_equal(pair->client.sending, 3);
+    pair_close(pair);
+}
+
+static bool drop_once_the_server_has_the_key(struct pair *pair, struct flying *packet)
+{
+    return packet->to == &pair->server || pair->server.serial < 2 || pair->server.hold_key;
+}
+
+static void test_a_server_moves_once_the_client_has_its_acknowledgements(void **state)
+{
+    struct pair *pair = connected("", "");
+
+    pair->server.hold_key = true;
+    pair->tap = drop_once_the_server_has_the_key;
+    session_renegotiate(pair->client.session);
+    pair_run(pair, 1000);
+    pair->server.hold_key = false;
+    session_key_ready(pair->server.session, 2);
+    pair_run(pair, 10000);
+    assert_int_equal(pair->server.sending, 1);
+    pair->tap = NULL;
+    pair_run(pair, 10000);
+    assert_int_equal(pair->server.sending, 2);
     pair_close(pair);
 }
 
@@ -109,15 +135,15 @@ static void test_a_key_near_its_limit_is_replaced_at_once(void **state)
 {
     struct pair *pair = connected("", "");
 
-    session_rekey_needed(pair->server.session, 1, false);
+    session_rekey_needed(pair->client.session, 1, false);
     pair_run(pair, 1000);
-    session_rekey_needed(pair->server.session, 1, false);
+    session_rekey_needed(pair->client.session, 1, false);
     pair_run(pair, 1000);
-    assert_int_equal(pair->server.serial, 2);
-    assert_int_equal(pair->server.sending, 1);
-    session_rekey_needed(pair->server.session, 1, true);
+    assert_int_equal(pair->client.serial, 2);
+    assert_int_equal(pair->client.sending, 1);
+    session_rekey_needed(pair->client.session, 1, true);
     pair_run(pair, 1000);
-    assert_int_equal(pair->server.sending, 2);
+    assert_int_equal(pair->client.sending, 2);
     pair_close(pair);
 }
 
@@ -241,7 +267,8 @@ int main(void)
         cmocka_unit_test(test_every_wrapping_connects_and_renegotiates),
         cmocka_unit_test(test_key_ids_wrap_to_one),
         cmocka_unit_test(test_loss_repeats_and_reordering),
-        cmocka_unit_test(test_old_key_sends_until_the_peer_moves_or_time_passes),
+        cmocka_unit_test(test_a_client_keeps_the_old_key_until_the_server_moves_or_time_passes),
+        cmocka_unit_test(test_a_server_moves_once_the_client_has_its_acknowledgements),
         cmocka_unit_test(test_a_key_near_its_limit_is_replaced_at_once),
         cmocka_unit_test(test_last_acknowledgement_waits_for_the_dataplane),
         cmocka_unit_test(test_a_pending_login_can_be_announced),
