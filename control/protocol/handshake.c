@@ -343,7 +343,10 @@ static enum progress step_once(struct session *session, uint64_t now, struct ses
     case STEP_INSTALL:
         if (!handshake->key_ready || !handshake->key_message_flushed)
             return BLOCKED;
-        keys_confirm(session);
+        // The client has our key message, and the acknowledgements that waited to go with it. It
+        // has no login to check, so it takes the new key now, and may erase the old one at any
+        // time.
+        session->hurry |= session->params->server;
         return enter(session, STEP_DONE);
     default:
         return BLOCKED;

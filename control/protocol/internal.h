@@ -42,7 +42,6 @@ struct handshake {
     struct bytes record; // the peer's messages that are not yet delivered
     bool key_message_flushed;
     bool key_ready;
-    bool confirming;   // the key may send once all our messages are acknowledged
     bool pending_told; // a message was queued during STEP_LOGIN
 };
 
@@ -101,8 +100,6 @@ bool handshake_holds_acks(const struct handshake *handshake);
 
 // Makes the handshake's key, and its event. Returns false after failing the session.
 bool keys_make(struct session *session, uint64_t now, struct session_event *event);
-// Once the handshake is over, finds out whether the peer can take the new key early.
-void keys_confirm(struct session *session);
 // Swaps, retires and renegotiates. Returns true with an event.
 bool keys_advance(struct session *session, uint64_t now, struct session_event *event);
 uint64_t keys_deadline(const struct session *session);

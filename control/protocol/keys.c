@@ -106,18 +106,6 @@ bool keys_make(struct session *session, uint64_t now, struct session_event *even
     return event->key != NULL;
 }
 
-// A peer erases the old key when it next renegotiates, which may be before our wait ends. A client,
-// having no login to check, takes the new key as soon as it has our acknowledgements. An empty
-// message repeats them, so its own acknowledgement proves that.
-void keys_confirm(struct session *session)
-{
-    struct handshake *handshake = &session->handshake;
-
-    if (session->params->server && handshake->key_id != 0)
-        handshake->confirming = session->params->over_tcp ||
-                                reliable_send(&handshake->reliable, WIRE_CONTROL, NULL, 0) == 0;
-}
-
 // Each of these three gives the time for its deed, which may have passed.
 
 static uint64_t swap_time(const struct session *session)
@@ -168,8 +156,7 @@ bool keys_advance(struct session *session, uint64_t now, struct session_event *e
     if (session->handshake.step == STEP_DONE) {
         if (session->renegotiate)
             state->renegotiate_at = earlier(state->renegotiate_at, now + SETTLE_MS);
-        if (session->hurry ||
-            (session->handshake.confirming && reliable_is_flushed(&session->handshake.reliable)))
+        if (session->hurry)
             state->swap_at = earlier(state->swap_at, now + SETTLE_MS);
         session->renegotiate = session->hurry = false;
     }

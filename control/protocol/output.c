@@ -38,6 +38,9 @@ static void fill_window(struct session *session)
     struct handshake *handshake = &session->handshake;
     struct stream *stream = handshake->stream;
 
+    // A server's key message waits for its acknowledgements, so that one answer vouches for both.
+    if (params->server && handshake->step >= STEP_LOGIN && handshake_holds_acks(handshake))
+        return;
     while (stream && !stream->busy && reliable_has_room(&handshake->reliable)) {
         if (stream->out.size == 0)
             write_message(session);

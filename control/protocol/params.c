@@ -74,7 +74,6 @@ int session_params_init(struct session_params *params, const struct config *conf
 
     *params = (struct session_params){
         .server = config->tls.server,
-        .over_tcp = link->transport != TRANSPORT_UDP,
         .lock_identity = config->server.enabled,
         .verify_metadata = config->hooks.scripts[SCRIPT_TLS_CRYPT_V2_VERIFY].argv != NULL,
         .wrap.direction = link->key_direction,

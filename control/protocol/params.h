@@ -37,8 +37,7 @@ struct session_params {
     void (*wake)(
         void *owner); // with `crew`: the session has events again; called by the event loop
 
-    bool server; // the TLS server
-    bool over_tcp;
+    bool server;        // the TLS server
     bool lock_identity; // a renegotiation may change neither certificate nor username
     bool verify_metadata;
     struct wrap_keys wrap;
