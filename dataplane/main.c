@@ -135,6 +135,7 @@ static void on_export(void *context, struct ipc_message *message)
     for (uint32_t slot = 0; slot < dataplane.slots_used; slot++)
         if (record_in_slot(slot))
             keys_export(record_in_slot(slot));
+    streams_export();
     ipc_send(dataplane.supervisor, MSG_DP_EXPORTED, NULL, 0);
     ended = true;
     event_add(ticker, &(struct timeval){.tv_usec = 1000});

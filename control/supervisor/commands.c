@@ -15,11 +15,8 @@ static const struct command {
     const char *name;
     void (*handle)(struct supervisor *supervisor, struct call *call, const json_t *request);
 } command_table[] = {
-    {"status", command_status},
-    {"capture", command_capture},
-    {"kick", command_kick},
-    {"reload", command_reload},
-    {"upgrade", command_upgrade},
+    {"status", command_status}, {"capture", command_capture}, {"kick", command_kick},
+    {"reload", command_reload}, {"upgrade", command_upgrade},
 };
 
 json_t *json_text(const char *text)

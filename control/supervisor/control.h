@@ -41,7 +41,7 @@ void control_free(struct supervisor *supervisor);
 // requests.c: sockets, names, prompts and the device.
 extern const struct ipc_route request_routes[];
 void request_resolved(void *supervisor, const struct msg_resolved *answer);
-void request_answered(void *supervisor, int error, const char *answer, size_t size);
+void request_answered(void *context, int error, const char *answer, size_t size);
 
 // reload.c
 extern const struct ipc_route reload_routes[];

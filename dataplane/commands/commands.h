@@ -50,6 +50,7 @@ int streams_set_peer(uint32_t id, uintptr_t old_peer, uintptr_t peer);
 // Frees the stream if its worker has ended it.
 void streams_reap(uint32_t id);
 void streams_tick(uint64_t now_ms);
+void streams_export(void); // once the workers have stopped
 void streams_free(void);
 
 // events.c

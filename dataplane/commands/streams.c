@@ -74,6 +74,11 @@ static void on_stream_new(void *context, struct ipc_message *message)
         return;
     if (message->fd_count)
         error = stream_open(&stream, ipc_take_fd(message, 0));
+    if (!error && message->tail_size) {
+        error = stream_resume(stream, message->tail, message->tail_size);
+        if (error)
+            stream_close(stream);
+    }
     if (!error)
         error = adopt(id, stream);
     if (error)
@@ -149,6 +154,25 @@ void streams_tick(uint64_t now_ms)
     for (struct connection *connection = LIST_FIRST(&connections); connection; connection = next) {
         next = LIST_NEXT(connection, next);
         reap(connection, now_ms);
+    }
+}
+
+// A stream with more of a backlog than one message holds is left to close, and its peer reconnects.
+void streams_export(void)
+{
+    static uint8_t buffered[IPC_MAX_SIZE - sizeof(struct msg_stream)];
+    struct connection *connection;
+
+    LIST_FOREACH (connection, &connections, next) {
+        struct msg_stream head = {connection->id};
+        int fd = stream_fd(connection->stream), size = -1;
+
+        if (!connection->ended && !connection->close_by_ms)
+            size = stream_export(connection->stream, buffered, sizeof(buffered));
+        if (size >= 0)
+            ipc_send_message(dataplane.supervisor,
+                             &(struct ipc_message){MSG_STREAM_EXPORTED, &head, sizeof(head),
+                                                   buffered, (size_t)size, &fd, 1});
     }
 }
 

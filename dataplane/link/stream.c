@@ -36,6 +36,7 @@ struct buffer {
 struct stream {
     int fd;
     int error; // from writing
+    bool exported;
     size_t borrowed;
     struct buffer input, output;
 };
@@ -106,11 +107,45 @@ void stream_close(struct stream *stream)
         return;
     stream_flush(stream);
     // Closing with unread input resets the connection, which would lose those last packets.
-    recv(stream->fd, stream->input.bytes, INPUT_SIZE, MSG_DONTWAIT | MSG_TRUNC);
+    if (!stream->exported)
+        recv(stream->fd, stream->input.bytes, INPUT_SIZE, MSG_DONTWAIT | MSG_TRUNC);
     close(stream->fd);
     atomic_fetch_sub_explicit(&all_borrowed, stream->borrowed, memory_order_relaxed);
     munmap(stream->input.bytes, INPUT_SIZE + OUTPUT_SIZE);
     free(stream);
+}
+
+// The size of the input, then the input, then the output.
+int stream_export(struct stream *stream, uint8_t *to, size_t room)
+{
+    struct buffer *input = &stream->input, *output = &stream->output;
+    int error = stream_flush(stream);
+    size_t unread = buffer_size(input), size = sizeof(uint32_t) + unread + buffer_size(output);
+
+    if (error && error != -EAGAIN)
+        return error;
+    if (size > room)
+        return -ENOBUFS;
+    store_be32(to, (uint32_t)unread);
+    memcpy(to + sizeof(uint32_t), input->bytes + input->start, unread);
+    memcpy(to + sizeof(uint32_t) + unread, output->bytes + output->start, buffer_size(output));
+    output->start = output->end;
+    stream->exported = true;
+    return (int)size;
+}
+
+int stream_resume(struct stream *stream, const uint8_t *exported, size_t size)
+{
+    if (size < sizeof(uint32_t) || size > INPUT_SIZE ||
+        load_be32(exported) > size - sizeof(uint32_t))
+        return -EPROTO;
+    stream->input.end = load_be32(exported);
+    stream->output.end = size - sizeof(uint32_t) - stream->input.end;
+    memcpy(stream->input.bytes, exported + sizeof(uint32_t), stream->input.end);
+    memcpy(stream->output.bytes, exported + sizeof(uint32_t) + stream->input.end,
+           stream->output.end);
+    stream_flush(stream); // the rest goes with the next packet
+    return 0;
 }
 
 int stream_fd(const struct stream *stream)

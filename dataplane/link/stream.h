@@ -17,6 +17,13 @@ int stream_open(struct stream **stream, int fd);
 // Gives the kernel what it will take of anything queued, and closes the socket.
 void stream_close(struct stream *stream);
 
+// For an upgrade: writes what is half read and not yet written into `to`, and returns its size, or
+// a negative errno if it does not fit or the stream has failed. After a success the connection is
+// a successor's, and stream_close() only closes the descriptor.
+int stream_export(struct stream *stream, uint8_t *to, size_t room);
+// Gives those bytes to a stream that has just been opened. Returns 0 or -EPROTO.
+int stream_resume(struct stream *stream, const uint8_t *exported, size_t size);
+
 int stream_fd(const struct stream *stream);
 
 // Returns the number of whole packets, which the caller then owns; 0 if there is none yet. Once

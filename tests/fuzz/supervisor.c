@@ -13,9 +13,9 @@
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 // In place of the paths library, which would talk to the kernel.
-void paths_peer_set(struct paths *paths, const struct msg_peer *peer)
+void paths_peer_set(struct paths *paths, const struct msg_peer *message)
 {
-    if (peer->peer.slot >= MAX_PEERS || peer->nat_count > MAX_NAT_RULES)
+    if (message->peer.slot >= MAX_PEERS || message->nat_count > MAX_NAT_RULES)
         abort();
 }
 
@@ -25,9 +25,9 @@ void paths_peer_floated(struct paths *paths, const struct msg_float *floated)
         abort();
 }
 
-void paths_peer_delete(struct paths *paths, struct peer_ref peer)
+void paths_peer_delete(struct paths *paths, struct peer_ref ref)
 {
-    if (peer.slot >= MAX_PEERS)
+    if (ref.slot >= MAX_PEERS)
         abort();
 }
 

@@ -17,8 +17,8 @@ PUSHES = """
 """
 RECORDER = """
     #!/bin/sh
-    { echo "$script_type $*"; env | grep -E '^(dev|ifconfig_|route_|tun_mtu|foreign|signal|script_)' |
-        sort; } >> "record-$who"
+    echo "$script_type $*" >> "record-$who"
+    env | grep -E '^(dev|ifconfig_|route_|tun_mtu|foreign|signal|script_)' | sort >> "record-$who"
 """
 
 
@@ -36,9 +36,9 @@ def test_a_client_sets_up_what_stock_does(lab, more):
     server_host, _, host = lab.routed()
     lab.server(STOCK, server_host, PUSHES + more)
     lab.write("record", RECORDER, 0o755)
+    hooks = "".join(f"{name} ./record\n" for name in ("up", "route-up", "route-pre-down", "down"))
     before, seen = routing(host), []
     for kind in (STOCK, PENSTOCK):
-        hooks = "".join(f"{name} ./record\n" for name in ("up", "route-up", "route-pre-down", "down"))
         client = lab.client(kind, host, hooks + f"""
             dev {"tap" if "tap" in more else "tun"}
             script-security 2

@@ -2,9 +2,11 @@
 
 import os
 import re
+import select
 import signal
 import socket
 import stat
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -137,7 +139,8 @@ def test_syslog_gets_every_process_under_the_given_name(lab):
     host, _ = lab.pair()
     (lab.directory / "dev/net").mkdir(parents=True)
     for name in ("null", "net/tun"):
-        os.mknod(lab.directory / "dev" / name, stat.S_IFCHR | 0o666, os.stat(f"/dev/{name}").st_rdev)
+        number = os.stat(f"/dev/{name}").st_rdev
+        os.mknod(lab.directory / "dev" / name, stat.S_IFCHR | 0o666, number)
     with datagram_listener(lab.directory / "dev/log") as listener:
         server = lab.server(PENSTOCK, host, "syslog ovpn-server", wait=False,
                             mounts={"/dev": lab.directory / "dev"})
@@ -222,3 +225,21 @@ def test_it_runs_where_root_is_the_only_user(lab):
     daemon.wait_log("tun0 has the address 10.8.0.1")
     for pid in daemon.children().values():
         assert int(process_status(pid)["CapPrm"][0], 16) & ~(1 << 14) == 0
+
+
+def test_a_daemon_asks_for_its_passphrase_on_the_terminal_once(lab):
+    host, _ = lab.pair()
+    host.run("openssl", "ec", "-in", "keys/server.key", "-aes128", "-passout", "pass:sesame",
+             "-out", "locked.key")
+    lab.write("server.conf", SERVER_DEFAULTS.replace("keys/server.key", "locked.key"))
+    keyboard, terminal = os.openpty()
+    with host.entered(), open(keyboard, "r+b", 0) as screen, open(terminal, "rb", 0) as tty:
+        parent = subprocess.Popen(["setsid", "--ctty", program("penstock"), "--daemon", "--config",
+                                   "server.conf", "--log", "log", "--writepid", "pid"],
+                                  stdin=tty, cwd=lab.directory)
+        assert select.select([screen], [], [], 30)[0] and b"Password" in screen.read(100)
+        screen.write(b"sesame\n")
+        assert parent.wait(30) == 0
+        assert b"sesame" not in screen.read(100)
+    os.kill(int((lab.directory / "pid").read_text()), signal.SIGHUP)
+    wait_for(lambda: (lab.directory / "log").read_text().count(READY) == 2, "a second start")

@@ -226,7 +226,8 @@ def test_a_broken_install_is_refused_and_the_old_programs_still_recover(lab):
         printf x | dd of=/proc/self/fd/$PENSTOCK_HANDOVER bs=1 seek=8 conv=notrunc status=none
         exec {program("penstock")}
     """, 0o755)
-    for arguments, reason in [([], "penstock-control does not run"), (["/bin/true"], "not Penstock"),
+    for arguments, reason in [([], "penstock-control does not run"),
+                              (["/bin/true"], "not Penstock"),
                               (["later"], "cannot read this version's state")]:
         result = server.ctl("upgrade", *arguments, check=False)
         assert result.returncode == 1 and reason in result.stderr
@@ -340,7 +341,7 @@ def test_a_crowd_comes_through_an_upgrade_and_a_crash(lab):
             sender.connect((SERVER_INNER, 7))
         for action, expected_keys in ((upgrade, 1), (crash, 2)):
             gaps = echo_gaps(senders, echo, action)
-            print(f"{action.__name__}: median gap {gaps[count // 2]:.2f} s, longest {gaps[-1]:.2f} s")
+            print(f"{action.__name__}: median {gaps[count // 2]:.2f} s, longest {gaps[-1]:.2f} s")
             assert [one["keys"] for one in server.status()["clients"]] == [expected_keys] * count
     for client in clients:
         assert_unnoticed(client)

@@ -89,13 +89,6 @@ static void check_filter(enum sandbox_role role, bool drivers)
         fail_msg("wrong outcome for: %s", attempts[WEXITSTATUS(status) - 1].name);
 }
 
-static void test_the_attempts_are_not_refused_anyway(void **state)
-{
-    for (size_t i = 0; i < ARRAY_SIZE(attempts); i++)
-        if (is_refused(&attempts[i]))
-            skip(); // a container's own filter
-}
-
 static void test_control_is_confined(void **state)
 {
     check_filter(SANDBOX_CONTROL, false);
@@ -114,7 +107,6 @@ static void test_drivers_get_files_and_no_more(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(test_the_attempts_are_not_refused_anyway),
         cmocka_unit_test(test_control_is_confined),
         cmocka_unit_test(test_the_dataplane_is_confined),
         cmocka_unit_test(test_drivers_get_files_and_no_more),
