@@ -128,10 +128,12 @@ def idle(bench: Bench, lab: Lab) -> None:
         bench.target(work, "Penstock", goal, at_most=True)
 
 
-def _long_way(lab: Lab, round_trip: float, transport: Optional[str]) -> Way:
+def _long_way(lab: Lab, round_trip: float, transport: Optional[str], control: str) -> Way:
     server, line, client = lab.host("server"), lab.host("line"), lab.host("client")
     link(server, "192.0.2.1/24", line, "", offloads=False)
     link(client, "192.0.2.2/24", line, "", b_name="eth1", offloads=False)
+    for host in (server, client):
+        host.ip(f"route replace 192.0.2.0/24 dev eth0 congctl {control}")
     lab.start(line, sys.executable, Path(__file__).with_name("delay_line.py"), 50e6, round_trip)
     if not transport:
         return Way(server, client, SERVER_OUTER)
@@ -140,18 +142,26 @@ def _long_way(lab: Lab, round_trip: float, transport: Optional[str]) -> Way:
                              fast=transport == "udp")
 
 
-def long_link(bench: Bench, lab: Lab) -> None:
-    """50 Mbit/s with round trips of 100 and 200 ms, over UDP and TCP, with no tuning"""
-    ways = {(f"One TCP stream, 50 Mbit/s line at {ms} ms", subject): _long_way(lab, ms / 1e3, proto)
-            for ms in (100, 200) for subject, proto in
+def _long_links(bench: Bench, lab: Lab, control: str) -> None:
+    ways = {(f"50 Mbit/s line at {ms} ms, {control}", subject):
+            _long_way(lab, ms / 1000, transport, control)
+            for ms in (100, 200) for subject, transport in
             (("bare link", None), ("Penstock, UDP", "udp"), ("Penstock, TCP", "tcp"))}
     # The lines are slow and separate, so they can run at the same time.
     with concurrent.futures.ThreadPoolExecutor(len(ways)) as pool:
-        rates = [pool.submit(way.bits_per_second, 12, "--omit 8") for way in ways.values()]
+        rates = [pool.submit(way.bits_per_second, 12, f"--omit 10 --congestion {control}")
+                 for way in ways.values()]
     for (work, subject), rate in zip(ways, rates):
         bench.add(work, subject, "Mbit/s", rate.result() / 1e6)
         if subject != "bare link":
             bench.target(work, subject, 0.9, over="bare link")
+
+
+def long_link(bench: Bench, lab: Lab) -> None:
+    """one TCP stream at 50 Mbit/s and 100 or 200 ms, over UDP and TCP, with no tuning"""
+    default = Path("/proc/sys/net/ipv4/tcp_congestion_control").read_text().strip()
+    for control in dict.fromkeys(("cubic", default)):
+        _long_links(bench, lab, control)
 
 
 def shaper(bench: Bench, lab: Lab) -> None:
