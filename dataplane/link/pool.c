@@ -5,7 +5,6 @@
 #include <linux/mempolicy.h>
 #include <pthread.h>
 #include <rte_malloc.h>
-#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -29,7 +28,7 @@ struct free_stack {
 
 static int stack_create(struct rte_mempool *pool)
 {
-    struct free_stack *stack = calloc(1, sizeof(*stack) + pool->size * sizeof(void *));
+    struct free_stack *stack = rte_zmalloc(NULL, sizeof(*stack) + pool->size * sizeof(void *), 0);
 
     if (!stack)
         return -ENOMEM;
@@ -40,7 +39,7 @@ static int stack_create(struct rte_mempool *pool)
 
 static void stack_destroy(struct rte_mempool *pool)
 {
-    free(pool->pool_data);
+    rte_free(pool->pool_data);
 }
 
 static int stack_push(struct rte_mempool *pool, void *const *buffers, unsigned count)
