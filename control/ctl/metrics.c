@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include "common/ipc.h"
@@ -90,12 +91,20 @@ static void on_request(struct evhttp_request *request, void *context)
         server.waiting[server.waiting_count++] = request;
 }
 
+// libevent sets no limit on the line that starts a chunk. At a watermark it would spin, and notice
+// neither the timeout nor the caller's leaving.
+static void on_input(struct evbuffer *in, const struct evbuffer_cb_info *change, void *connection)
+{
+    if (evbuffer_get_length(in) > 2 * MAX_HEADERS)
+        shutdown(bufferevent_getfd(connection), SHUT_RDWR);
+}
+
 static struct bufferevent *make_connection(struct event_base *base, void *context)
 {
     struct bufferevent *connection = bufferevent_socket_new(base, -1, 0);
 
     if (connection)
-        bufferevent_setwatermark(connection, EV_READ, 0, 2 * MAX_HEADERS);
+        evbuffer_add_cb(bufferevent_get_input(connection), on_input, connection);
     return connection;
 }
 

@@ -1,5 +1,6 @@
 """metrics, top and capture."""
 
+import contextlib
 import os
 import pty
 import re
@@ -79,6 +80,17 @@ def test_metrics_server_is_unprivileged_and_outlasts_bad_callers(lab):
     assert second.wait() == 1 and second.count("metrics: cannot listen on 127.0.0.1:9176")
     server.stop()
     assert not host.listens(9176)
+
+
+def test_metrics_server_hangs_up_on_an_endless_line(lab):
+    host = lab.host("server")
+    lab.server(PENSTOCK, host, "metrics 127.0.0.1 9176")
+    assert http(host)[0] == 200
+    with connect(host) as connection, contextlib.suppress(ConnectionError):
+        connection.sendall(b"GET /metrics HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n" +
+                           b"0" * 40_000)
+        assert connection.recv(1) == b""
+    assert http(host)[0] == 200
 
 
 def test_top(lab):
