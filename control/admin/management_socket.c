@@ -108,6 +108,10 @@ static void on_input(struct bufferevent *connection, void *arg)
     // `echo status | nc` has finished writing long before it has finished reading.
     if (management->hang_up && evbuffer_get_length(management->out) == 0)
         disconnect(interface);
+    else if (management->hang_up || !starved) // or libevent calls again at once while `in` is full
+        bufferevent_disable(connection, EV_READ);
+    else if (!interface->ended)
+        bufferevent_enable(connection, EV_READ);
 }
 
 static void on_event(struct bufferevent *connection, short what, void *arg)

@@ -4,6 +4,7 @@ import base64
 import re
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -181,6 +182,17 @@ def test_a_reader_that_stalls_blocks_nothing(lab):
         assert ping(hosts[1], SERVER_INNER)
     stream.assert_perfect()
     assert management.reader.read().count(b"\r\nEND\r\n") == 2000
+
+
+def test_commands_that_wait_for_a_stalled_reader_cost_no_cpu(lab):
+    server = lab.server(PENSTOCK, lab.host("server"), "management m unix")
+    management = Management(server, path="m")
+    management.do("pid")
+    management.send("help\n" * 1000 + "pid\n" * 20_000 + "quit")
+    state = Path(f"/proc/{server.children()['control']}/stat")
+    wait_for(lambda: server.count("CMD 'help'") > 100, "the first replies")
+    wait_for(lambda: state.read_text().rpartition(") ")[2][0] == "S", "control to sleep")
+    assert management.reader.read().count(b"SUCCESS: pid=") == 20_000
 
 
 def test_a_hostile_name_stays_on_its_line(lab):
