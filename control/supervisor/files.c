@@ -154,12 +154,22 @@ static int join_capath(const char *path)
     return error ? error : joined;
 }
 
+// Such as /dev/null, which stands for keeping nothing, and must never be renamed over.
+static bool is_device(const char *path)
+{
+    struct stat status;
+
+    return stat(path, &status) == 0 && (S_ISCHR(status.st_mode) || S_ISBLK(status.st_mode));
+}
+
 static int open_file(const char *path, const struct file_request *request)
 {
     int fd;
 
     if (request->kind == FILE_CAPATH && !request->name[0])
         return join_capath(path);
+    if (request->kind == FILE_POOL && is_device(path))
+        return -ENOENT;
     if (request->kind != FILE_STATUS)
         return open_regular(AT_FDCWD, path);
     fd = open(path, O_WRONLY | O_CREAT | O_NONBLOCK | O_NOCTTY | O_CLOEXEC, 0600);
@@ -211,6 +221,8 @@ static void replace_file(const char *path, uint32_t kind, int text)
     struct stat status;
     int error = 0;
 
+    if (is_device(path))
+        return;
     // Only a memfd has seals to ask about, and only a memfd is sure not to block.
     if (text < 0 || fcntl(text, F_GET_SEALS) < 0 || fstat(text, &status) < 0)
         error = -EMFILE;

@@ -155,7 +155,7 @@ static int serve(struct process *process, struct config **config)
         status = run(process, config);
         commands_close(&process->commands);
         if ((*config)->process.writepid)
-            unlink((*config)->process.writepid);
+            service_remove_pid((*config)->process.writepid);
     }
     store_clear(&process->store, false);
     for (size_t i = 0; i < ARRAY_SIZE(signals); i++)

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -76,6 +77,14 @@ int service_write_pid(const char *path)
     if (error)
         log_error("Cannot write the pid file %s: %s", path, strerror(-error));
     return error;
+}
+
+void service_remove_pid(const char *path)
+{
+    struct stat status;
+
+    if (lstat(path, &status) == 0 && S_ISREG(status.st_mode))
+        unlink(path);
 }
 
 bool service_ready(void)

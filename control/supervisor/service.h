@@ -13,6 +13,8 @@ void service_export(void);
 int service_detach(void);
 // Returns 0, or a negative errno after logging the cause.
 int service_write_pid(const char *path);
+// Leaves anything but a plain file, such as /dev/null.
+void service_remove_pid(const char *path);
 
 // Returns true if this has just released a waiting parent, and with it the terminal.
 bool service_ready(void);

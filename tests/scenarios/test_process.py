@@ -89,6 +89,14 @@ def test_a_failed_start_changes_nothing(lab, change, complaint):
     assert host_state(host) == before and not host.pids()
 
 
+def test_a_null_device_in_place_of_a_file_is_left_alone(lab):
+    null = lab.directory / "null"
+    os.mknod(null, stat.S_IFCHR | 0o666, os.makedev(1, 3))
+    server = lab.server(PENSTOCK, lab.host("server"), "ifconfig-pool-persist null\nwritepid null")
+    assert server.stop() == 0
+    assert null.is_char_device() and not server.count("cannot write")
+
+
 def test_a_second_daemon_gets_neither_the_port_nor_the_device(lab):
     tunnel = lab.tunnel(Roles(PENSTOCK, STOCK), server="dev tun0\ndataplane-cores 0,0")
     host = tunnel.server.host
