@@ -42,7 +42,7 @@ struct ipc {
     } tables[MAX_TABLES];
     unsigned table_count;
     STAILQ_HEAD(, queued) queue;
-    size_t queued_bytes;
+    size_t queued_bytes, queue_limit;
     int error; // a failure to send, reported from the event loop
     bool dispatching, close_wanted, deaf;
     alignas(max_align_t) uint8_t buffer[IPC_MAX_SIZE + 1];
@@ -92,7 +92,7 @@ static int enqueue(struct ipc *ipc, const struct ipc_message *message)
     size_t size = message->size + message->tail_size;
     struct queued *entry;
 
-    if (ipc->queued_bytes > QUEUE_LIMIT)
+    if (ipc->queued_bytes > ipc->queue_limit)
         return -ENOBUFS;
     entry = malloc(sizeof(*entry) + message->fd_count * sizeof(int) + size);
     if (!entry)
@@ -240,6 +240,7 @@ struct ipc *ipc_open(struct event_base *base, int fd, void (*closed)(void *conte
         return NULL;
     }
     ipc->fd = fd;
+    ipc->queue_limit = QUEUE_LIMIT;
     ipc->closed = closed;
     ipc->context = context;
     STAILQ_INIT(&ipc->queue);
@@ -306,6 +307,11 @@ int ipc_send_message(struct ipc *ipc, const struct ipc_message *message)
 int ipc_send(struct ipc *ipc, uint32_t type, const void *body, size_t size)
 {
     return ipc_send_message(ipc, &(struct ipc_message){.type = type, .body = body, .size = size});
+}
+
+void ipc_raise_queue_limit(struct ipc *ipc, size_t bytes)
+{
+    ipc->queue_limit += bytes;
 }
 
 bool ipc_is_congested(const struct ipc *ipc)

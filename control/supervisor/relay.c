@@ -6,6 +6,10 @@
 #include "control/paths/paths.h"
 #include "control/supervisor/supervisor.h"
 
+// Upper bounds on what a restored peer and each of its routes take of a channel's queue.
+#define QUEUED_PER_PEER 4096UL
+#define QUEUED_PER_ROUTE 256UL
+
 static void to_dataplane(struct supervisor *supervisor, uint32_t type, const void *body,
                          size_t size)
 {
@@ -358,6 +362,9 @@ void relay_restore_control(struct supervisor *supervisor)
     uint64_t now_ms = clock_ms();
     struct peer *peer;
 
+    ipc_raise_queue_limit(supervisor->control.child.ipc,
+                          supervisor->peers.max_peers * QUEUED_PER_PEER +
+                              supervisor->peers.opaque_bytes);
     peers_expire_keys(&supervisor->peers, now_ms);
     for (uint32_t slot = 0; (peer = peers_next(&supervisor->peers, &slot));) {
         struct peer_state *state = &peer->state;
@@ -452,7 +459,11 @@ void relay_restore_dataplane(struct supervisor *supervisor)
     struct stream *parked;
     struct peer *peer;
 
+    ipc_raise_queue_limit(supervisor->dataplane.child.ipc,
+                          supervisor->peers.max_peers * QUEUED_PER_PEER +
+                              supervisor->peers.route_count * QUEUED_PER_ROUTE);
     LIST_FOREACH (parked, &supervisor->peers.streams, next) {
+        ipc_raise_queue_limit(supervisor->dataplane.child.ipc, parked->buffered_size);
         ipc_send_message(supervisor->dataplane.child.ipc,
                          &(struct ipc_message){MSG_STREAM_NEW, &(struct msg_stream){parked->id},
                                                sizeof(struct msg_stream), parked->buffered,

@@ -9,6 +9,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -16,7 +17,9 @@
 #include "config/config.h"
 #include "control/supervisor/files.h"
 #include "control/supervisor/plan.h"
+#include "control/supervisor/relay.h"
 #include "control/supervisor/sockets.h"
+#include "control/supervisor/supervisor.h"
 
 static int path_result(const struct config *config, uint32_t kind, const char *name, bool replace)
 {
@@ -149,6 +152,48 @@ static void test_a_damaged_plan_is_refused(void **state)
     }
 }
 
+static void count_message(void *count, struct ipc_message *message)
+{
+    ++*(unsigned *)count;
+}
+
+static void fail_on_close(void *context, int error)
+{
+    fail_msg("the channel closed with error %d", error);
+}
+
+static void test_a_replacement_gets_more_records_than_a_queue_usually_holds(void **state)
+{
+    static const struct ipc_route routes[] = {{MSG_PEER_RESTORE, 0, count_message}, {0}};
+    static const char opaque[RECORD_MAX_SIZE];
+    static struct supervisor supervisor;
+    struct peers *peers = &supervisor.peers;
+    struct event_base *base = event_base_new();
+    unsigned count = 0;
+    struct ipc *control;
+    int pair[2];
+
+    assert_int_equal(peers_init(peers, 2500), 0);
+    for (uint32_t slot = 0; slot < peers->max_peers; slot++) {
+        struct msg_peer_record record = {.peer = {slot, 1}};
+
+        assert_int_equal(peers_add(peers, &(struct msg_peer){.peer = record.peer}), 0);
+        assert_int_equal(
+            peers_set_record(peers, peers->slots[slot], &record, opaque, sizeof(opaque)), 0);
+    }
+    assert_int_equal(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, pair), 0);
+    supervisor.control.child.ipc = ipc_open(base, pair[0], fail_on_close, NULL);
+    control = ipc_open(base, pair[1], fail_on_close, NULL);
+    ipc_add_routes(control, routes, &count);
+    relay_restore_control(&supervisor);
+    while (count < peers->max_peers)
+        event_base_loop(base, EVLOOP_ONCE);
+    ipc_close(control);
+    ipc_close(supervisor.control.child.ipc);
+    peers_free(peers);
+    event_base_free(base);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -156,6 +201,7 @@ int main(void)
         cmocka_unit_test(test_only_named_includes_and_regular_files_are_served),
         cmocka_unit_test(test_a_server_gets_only_its_own_sockets),
         cmocka_unit_test(test_a_damaged_plan_is_refused),
+        cmocka_unit_test(test_a_replacement_gets_more_records_than_a_queue_usually_holds),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
