@@ -137,10 +137,11 @@ static bool must_follow(const struct call *call, const struct call *earlier)
                      variables_get(&earlier->variables, "common_name"));
 }
 
+// Backwards, because what holds a call up is mostly just before it, and thousands may be waiting.
 static bool may_start(const struct call *call)
 {
-    for (const struct call *earlier = TAILQ_FIRST(&call->process->calls); earlier != call;
-         earlier = TAILQ_NEXT(earlier, entry))
+    for (const struct call *earlier = TAILQ_PREV(call, call_list, entry); earlier != NULL;
+         earlier = TAILQ_PREV(earlier, call_list, entry))
         if (must_follow(call, earlier))
             return false;
     return true;
