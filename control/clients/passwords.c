@@ -115,6 +115,13 @@ enum outcome passwords_check_token(struct instance *instance)
         return STEP_PASSED;
     state = token_check(&instance->server->tokens, &instance->token, instance->username,
                         peer->password, (uint64_t)time(NULL));
+    // A token that was made for no username vouches for none, whichever one came with it.
+    if ((state == TOKEN_VALID || state == TOKEN_EXPIRED) && instance->token.empty_user) {
+        if (!config->token_external_auth || !instance->login->is_first)
+            return deny(instance, "");
+        instance->username[0] = '\0';
+        variables_set(&instance->tunnel->variables, "username", "");
+    }
     if (config->token_external_auth)
         return describe_token(instance, state);
     if (state == TOKEN_EXPIRED)

@@ -1,8 +1,11 @@
 """Passwords, tokens and scripts on the server, with stock clients."""
 
+import base64
+import hmac
 import re
 import signal
 import socket
+import time
 
 import pytest
 
@@ -166,6 +169,22 @@ def test_a_forged_token_is_refused_without_asking_the_script(lab):
     for token in ("SESS_ID_AT_", "SESS_ID_AT_" + "A" * 80):
         assert_refused(lab.client(STOCK, client_host, login(lab, "alice", token), wait=False))
     assert not (lab.directory / "asked").exists()
+
+
+@pytest.mark.parametrize("program", [STOCK, PENSTOCK], ids=["stock", "penstock"])
+def test_a_token_for_no_username_does_not_log_in_under_a_name(lab, program):
+    script(lab, "check", "exit 1")
+    host, client_host = lab.pair()
+    host.run(STOCK.path, "--genkey", "auth-token", "token.key")
+    secret = base64.b64decode("".join(lines(lab, "token.key")[1:-1]))
+    fields = bytes(range(12)) + 2 * int(time.time()).to_bytes(8, "big")
+    token = base64.b64encode(fields + hmac.digest(secret[64:96], fields, "sha256")).decode()
+    server = lab.server(program, host, CHECKED + "auth-gen-token\nauth-gen-token-secret token.key\n"
+                        "auth-user-pass-optional\nusername-as-common-name")
+
+    assert_refused(lab.client(STOCK, client_host, login(lab, "admin", "SESS_ID_AT_" + token),
+                              wait=False))
+    assert not server.count("Peer Connection Initiated.*admin|admin.*Peer Connection Initiated")
 
 
 def test_a_password_that_is_withdrawn_ends_the_tunnel_at_the_next_key(lab):
