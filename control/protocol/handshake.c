@@ -420,6 +420,16 @@ static void time_out(struct session *session)
                                                      : "the peer never answered");
 }
 
+// A server's verdict may depend on a message. A client would have to drop a push that came before
+// its own, and is not sent another.
+static bool may_read(const struct session *session)
+{
+    const struct handshake *handshake = &session->handshake;
+
+    return handshake->stream &&
+           (session->params->server ? handshake->step >= STEP_LOGIN : handshake->step > STEP_LOGIN);
+}
+
 bool handshake_advance(struct session *session, uint64_t now, struct session_event *event)
 {
     struct handshake *handshake = &session->handshake;
@@ -428,8 +438,7 @@ bool handshake_advance(struct session *session, uint64_t now, struct session_eve
     event->attempt = handshake->attempt;
     while (progress == MOVED && !session->error) {
         progress = step_once(session, now, event);
-        if (progress == BLOCKED && !session->error && handshake->step >= STEP_LOGIN &&
-            handshake->stream)
+        if (progress == BLOCKED && !session->error && may_read(session))
             progress = read_message(session, event);
     }
     if (progress != EVENT && handshake->step < STEP_DONE && now >= handshake->deadline &&

@@ -146,12 +146,21 @@ uint64_t keys_deadline(const struct session *session)
     return earlier(swap_time(session), earlier(retire_time(session), start_time(session)));
 }
 
+// A peer that never stops sending must not put off its next login.
+static bool is_overdue(const struct session *session, uint64_t now)
+{
+    uint64_t due = session->state.renegotiate_at;
+
+    return now >= session->handshake.deadline && now > due && now - due > FLUSH_MS;
+}
+
 bool keys_advance(struct session *session, uint64_t now, struct session_event *event)
 {
     struct session_state *state = &session->state;
 
     // A peer ignores a renegotiation until it has our last acknowledgement, and over TCP hangs up.
-    if (session->handshake.step == STEP_DONE && session->handshake.reliable.owed_count > 0)
+    if (session->handshake.step == STEP_DONE && session->handshake.reliable.owed_count > 0 &&
+        !is_overdue(session, now))
         session->quiet_until = now + 1;
     if (session->handshake.step == STEP_DONE) {
         if (session->renegotiate)

@@ -15,6 +15,14 @@ static bool carries_wrapped_key(unsigned opcode)
     return opcode == WIRE_HARD_RESET_CLIENT_V3 || opcode == WIRE_CONTROL_WKC;
 }
 
+// Until its login has passed, the peer of this handshake may not be the one that options or a token
+// were queued for. They cannot wait, since AUTH_PENDING or AUTH_FAILED stands behind them.
+static bool is_withheld(const struct session *session, const char *text)
+{
+    return session->handshake.step < STEP_AGREE &&
+           strncmp(text, "PUSH_REPLY", strlen("PUSH_REPLY")) == 0;
+}
+
 // One message at a time, since OpenVPN reads one from each record and may not look for a second.
 static void write_message(struct session *session)
 {
@@ -23,6 +31,12 @@ static void write_message(struct session *session)
 
     if (!text || session->error || !handshake->key_message_flushed ||
         handshake_holds_acks(handshake))
+        return;
+    while (text && is_withheld(session, text)) {
+        bytes_drop(&session->outbox, strlen(text) + 1);
+        text = (const char *)bytes_data(&session->outbox);
+    }
+    if (!text)
         return;
 
     size_t size = strlen(text) + 1;

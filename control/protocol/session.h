@@ -48,8 +48,8 @@ enum session_event_type {
     SESSION_KEY_NEW,
     SESSION_KEY_SWAP,   // send MSG_KEY_SWAP for `serial`
     SESSION_KEY_DELETE, // send MSG_KEY_DELETE for `serial`
-    // `text` is a control message with no control characters. It may come before the login's
-    // verdict (CR_RESPONSE, PUSH_REQUEST, EXIT, AUTH_FAILED).
+    // `text` is a control message with no control characters. On a server it may come before the
+    // login's verdict (CR_RESPONSE, PUSH_REQUEST, EXIT).
     SESSION_MESSAGE,
     // session_export() would now give something new.
     SESSION_CHANGED,
@@ -125,7 +125,8 @@ void session_agree(struct session *session, const struct agreement *agreement);
 int session_export_key(struct session *session, const char *label, uint8_t *key, size_t size);
 
 // Queues one control message. It waits for a handshake that is under way, and starts one after
-// session_import(). Returns 0, -EMSGSIZE, or -ENOBUFS if the peer has left too much unread.
+// session_import(). A PUSH_REPLY is dropped if that handshake's login is pending or refused.
+// Returns 0, -EMSGSIZE, or -ENOBUFS if the peer has left too much unread.
 int session_send(struct session *session, const char *message);
 // Whether the peer has acknowledged every message.
 bool session_is_flushed(const struct session *session);

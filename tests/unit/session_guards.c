@@ -134,6 +134,60 @@ static void test_no_key_without_a_verdict_on_that_very_key(void **state)
     pair_close(pair);
 }
 
+// Whoever began this handshake need not be the client that the token was meant for.
+static void test_no_token_without_a_verdict_on_that_very_key(void **state)
+{
+    for (int refused = 0; refused <= 1; refused++) {
+        struct pair *pair = pair_open("", "");
+        const char *answer = refused ? "AUTH_FAILED" : "AUTH_PENDING";
+
+        pair_run(pair, 500);
+        pair->server.hold_login = true;
+        session_renegotiate(pair->client.session);
+        pair_run(pair, 1000);
+        if (refused)
+            session_verdict(pair->server.session, pair->server.attempt, false);
+        session_send(pair->server.session, "PUSH_REPLY,auth-token secret");
+        session_send(pair->server.session, answer);
+        pair_run(pair, 1000);
+        assert_int_equal(pair->client.messages, 1);
+        assert_string_equal(pair->client.message, answer);
+        pair_close(pair);
+    }
+}
+
+static void test_a_client_hears_nothing_before_its_own_verdict(void **state)
+{
+    struct pair *pair = pair_open("", "");
+
+    pair->client.hold_login = true;
+    pair_run(pair, 500);
+    session_send(pair->server.session, "PUSH_REPLY,ping 1");
+    pair_run(pair, 500);
+    assert_int_equal(pair->client.messages, 0);
+    session_verdict(pair->client.session, pair->client.attempt, true);
+    pair_run(pair, 500);
+    assert_string_equal(pair->client.message, "PUSH_REPLY,ping 1");
+    pair_close(pair);
+}
+
+static void test_a_stream_of_packets_does_not_prolong_a_key(void **state)
+{
+    struct pair *pair = pair_open("reneg-sec 100 100\n", "");
+    struct handshake *handshake;
+    struct session_event event;
+
+    pair_run(pair, 500);
+    handshake = &pair->server.session->handshake;
+    for (uint64_t now = pair->now; now < pair->now + 110000 && handshake->key_id == 0; now += 50) {
+        reliable_owe(&handshake->reliable, 1);
+        while (session_next(pair->server.session, now, &event))
+            continue;
+    }
+    assert_int_equal(handshake->key_id, 1);
+    pair_close(pair);
+}
+
 static void test_a_refusal_is_final_and_can_be_explained(void **state)
 {
     struct pair *pair = pair_open("", "");
@@ -285,6 +339,9 @@ int main(void)
         cmocka_unit_test(test_damaged_or_cut_first_packets_get_no_answer),
         cmocka_unit_test(test_a_later_wrapped_key_changes_nothing),
         cmocka_unit_test(test_no_key_without_a_verdict_on_that_very_key),
+        cmocka_unit_test(test_no_token_without_a_verdict_on_that_very_key),
+        cmocka_unit_test(test_a_client_hears_nothing_before_its_own_verdict),
+        cmocka_unit_test(test_a_stream_of_packets_does_not_prolong_a_key),
         cmocka_unit_test(test_a_refusal_is_final_and_can_be_explained),
         cmocka_unit_test(test_identity_is_locked_even_across_replacement),
         cmocka_unit_test(test_messages_with_control_characters_are_discarded),
