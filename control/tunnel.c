@@ -104,7 +104,8 @@ static void handle_message(struct tunnel *tunnel, const char *text)
     if (tunnel->dismissed)
         return;
     if (strcmp(text, "EXIT") == 0) {
-        log_notice("%sCC-EEN exit message received by peer", tunnel->name);
+        if (tunnel->end_ms == SESSION_NEVER)
+            log_notice("%sCC-EEN exit message received by peer", tunnel->name);
         tunnel_end_at(tunnel, TUNNEL_PEER_EXIT, clock_ms());
     } else if (tunnel->ops->message) {
         snprintf(copy, sizeof(copy), "%s", text);

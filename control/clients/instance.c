@@ -370,6 +370,11 @@ struct instance *instance_new_caller(struct server *server, const struct endpoin
                         ip_text(&address->addr).text);
         return NULL;
     }
+    // An address that may be forged displaces nobody.
+    if (limits_are_exceeded(server->limits) && !proven) {
+        limits_return_handshake(server->limits, &address->addr);
+        return NULL;
+    }
     if (limits_are_exceeded(server->limits))
         make_room(server);
     if (allowance_take(&server->connections, rate, now))
