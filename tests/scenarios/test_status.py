@@ -1,6 +1,8 @@
 """The status file, beside stock's."""
 
+import concurrent.futures
 import re
+import socket
 
 import pytest
 
@@ -51,3 +53,25 @@ def test_byte_counts_include_the_fast_path_and_agree_with_the_client(lab):
         return all(int(row[ours]) > 70_000 and abs(int(row[ours]) - int(theirs[way])) < 500
                    for ours, way in (("Bytes Received", "write"), ("Bytes Sent", "read")))
     wait_for(agreed, "both ends to count the same")
+
+
+def test_byte_counts_stay_right_past_four_gibibytes(lab):
+    tunnel = lab.tunnel(Roles(PENSTOCK, PENSTOCK), STATUS, both="tun-mtu 8900", mtu=9000)
+    tunnel.check()
+    size, block = 4400 << 20, bytes(1 << 20)
+    with tunnel.server.host.socket() as listener, tunnel.client.host.socket() as near:
+        listener.bind((SERVER_INNER, 0))
+        listener.listen()
+        near.connect(listener.getsockname())
+        with listener.accept()[0] as far, concurrent.futures.ThreadPoolExecutor(1) as pool:
+            for end in (near, far):
+                end.settimeout(60)
+            pool.submit(lambda: [near.sendall(block) for _ in range(size // len(block))])
+            buffer, left = bytearray(len(block)), size
+            while left:
+                left -= far.recv_into(buffer, 0, socket.MSG_TRUNC)
+
+    def counted():
+        return int(wait_clients(tunnel.server, "client1")["client1"]["Bytes Received"])
+    wait_for(lambda: counted() > size, "the status file to count it all")
+    assert counted() < size * 1.1
