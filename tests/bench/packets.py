@@ -64,7 +64,10 @@ def _running(process: Process) -> Iterator[None]:
 
 
 def _mpps(generator: Generator, command: str) -> float:
-    answer = generator.ask(f"{command} seconds={BURST_SECONDS} train={TRAIN}")
+    # No train is timed if the generator was kept off its CPU while each went by.
+    answers = (generator.ask(f"{command} seconds={BURST_SECONDS} train={TRAIN}") for _ in range(9))
+    answer = next((answer for answer in answers if answer["received_pps"]), None)
+    assert answer, f"{command}: nothing could be timed"
     assert answer["received"] > 0.99 * answer["sent"] > 0, f"{command}: {answer}"
     return float(answer["received_pps"] / 1e6)
 

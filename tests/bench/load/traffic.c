@@ -9,6 +9,7 @@
 #define INNER_HEADERS (SIZE_IP4 + SIZE_UDP)
 #define CHECK_EVERY 257
 #define DRAIN_SECONDS 0.05
+#define TRAIN_PATIENCE_SECONDS 0.5
 #define ESP_HEADER 16 // SPI, sequence number, IV
 #define ESP_SPI 5
 
@@ -267,7 +268,7 @@ static unsigned time_train(struct run *run, struct rte_mbuf **frames, struct rte
     unsigned sent = 0, arrived = 0, untimed = 0;
     double start = 0, latest = seconds_now();
 
-    while (arrived < count && seconds_now() < latest + DRAIN_SECONDS) {
+    while (arrived < count && seconds_now() < latest + TRAIN_PATIENCE_SECONDS) {
         if (sent < count)
             sent += rte_eth_tx_burst(in, 0, frames + sent, RTE_MIN(count - sent, 4U * WIRE_BURST));
 
