@@ -125,6 +125,8 @@ enum bypass_kind {
     BYPASS_KERNEL, // the host's own addresses, and routes that lead elsewhere
 };
 
+#define BYPASS_NO_TAG_FITS 0xffffU // as the VLAN of a LAN from which nothing is taken
+
 struct bypass_rule {
     uint32_t kind;
     struct ip_prefix prefix;

@@ -11,10 +11,16 @@
 #define MAX_HOPS 16384
 #define UNANSWERED_MS 5000 // how long a destination with no next hop is remembered
 
+enum tags {
+    TAGS_SEEN,
+    TAGS_HIDDEN,     // the NIC strips them, but the host knows of no VLAN on it
+    TAGS_CONFUSABLE, // it does, and another VLAN's frames would pass for this LAN's
+};
+
 struct lan {
     struct paths_bypass settings;
     unsigned ifindex; // 0 while it has no open port
-    bool warned;
+    enum tags tags;
 };
 
 struct hop {
@@ -128,6 +134,23 @@ void bypass_on_hop_wanted(void *context, struct ipc_message *message)
         announce_hop(paths, &(*known)->path);
 }
 
+static void check_tags(struct paths *paths, struct lan *lan, const struct link *carrier)
+{
+    const char *name = carrier->is.name;
+    enum tags before = lan->tags;
+
+    lan->tags = TAGS_SEEN;
+    if (link_strips_vlan_tags(paths, carrier))
+        lan->tags = link_has_vlans(paths, carrier) ? TAGS_CONFUSABLE : TAGS_HIDDEN;
+    if (lan->tags != before && lan->tags != TAGS_SEEN)
+        log_warning("bypass %s: %s hides VLAN tags from XDP, so %s; run `ethtool -K %s rxvlan off`",
+                    lan->settings.interface, name,
+                    lan->tags == TAGS_CONFUSABLE
+                        ? "packets from this LAN take the kernel"
+                        : "any tagged frames that reach it can pass for this LAN's",
+                    name);
+}
+
 // Returns 1 after filling in `rule`, 0 if its port may yet open, or a negative errno.
 static int describe_lan(struct paths *paths, struct lan *lan, bool required,
                         struct bypass_rule *rule)
@@ -141,17 +164,15 @@ static int describe_lan(struct paths *paths, struct lan *lan, bool required,
         return link && carrier->is.up ? -ENODEV : 0;
     if (port->state != PORT_OPEN || !link->is.up)
         return 0;
-    if (carrier != link && !port->dpdk && !lan->warned && link_strips_vlan_tags(paths, carrier)) {
-        lan->warned = true;
-        log_warning("bypass %s: %s hides VLAN tags from XDP, so packets from this LAN take the "
-                    "kernel; run `ethtool -K %s rxvlan off`",
-                    link->is.name, carrier->is.name, carrier->is.name);
-    }
+    if (!port->dpdk)
+        check_tags(paths, lan, carrier);
     lan->ifindex = link->is.ifindex;
     *rule = (struct bypass_rule){.kind = BYPASS_LAN,
                                  .prefix = prefix_network(&lan->settings.prefix),
                                  .port = (uint16_t)port->about.port,
                                  .vlan = carrier == link ? 0 : link->is.vlan};
+    if (lan->tags == TAGS_CONFUSABLE)
+        rule->vlan = BYPASS_NO_TAG_FITS;
     memcpy(rule->mac, link->is.mac, MAC_SIZE);
     return 1;
 }

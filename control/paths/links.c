@@ -145,6 +145,34 @@ bool link_strips_vlan_tags(const struct paths *paths, const struct link *link)
     return ethtool(paths, link, &flags) && (flags.data & ETH_FLAG_RXVLAN);
 }
 
+struct vlan_search {
+    uint32_t parent;
+    bool found;
+};
+
+static void consider_vlan(const struct nlmsghdr *message, void *context)
+{
+    struct vlan_search *search = context;
+    struct link_facts is = {0};
+
+    read_link(message, &is);
+    search->found |= is.parent == search->parent;
+}
+
+bool link_has_vlans(struct paths *paths, const struct link *link)
+{
+    struct vlan_search search = {.parent = link->is.ifindex};
+    struct nlmsghdr *request = netlink_begin(paths->netlink, RTM_GETLINK, NLM_F_DUMP,
+                                             &(struct ifinfomsg){0}, sizeof(struct ifinfomsg));
+
+    mnl_attr_put_u32(request, IFLA_EXT_MASK, RTEXT_FILTER_SKIP_STATS);
+
+    int error = netlink_request(paths->netlink, consider_vlan, &search);
+
+    // A change that interrupts the dump also brings another sweep.
+    return search.found || (error && error != -EINTR);
+}
+
 static void forget(struct link *link)
 {
     LIST_REMOVE(link, next);

@@ -109,6 +109,7 @@ struct link *link_carrier(struct paths *paths, struct link *link);
 unsigned link_count_queues(const struct paths *paths, const struct link *link);
 bool link_needs_generic_xdp(const struct paths *paths, const struct link *link);
 bool link_strips_vlan_tags(const struct paths *paths, const struct link *link);
+bool link_has_vlans(struct paths *paths, const struct link *link); // true if it cannot tell
 void links_refresh(struct paths *paths);
 void links_free(struct paths *paths);
 

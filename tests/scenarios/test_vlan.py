@@ -1,6 +1,6 @@
 """802.1Q on the outer link. Penstock runs in a guest, whose kernel is sure to have VLAN devices."""
 
-from harness import PENSTOCK, STOCK, link, ping, transfer, wait_reachable
+from harness import PENSTOCK, STOCK, link, ping, transfer, wait_for, wait_reachable
 from harness.cable import Cable
 from harness.daemon import merge_config
 from harness.guest import Guest
@@ -15,12 +15,34 @@ def access_port(switch, trunk, port, vlan):
                  back=lambda frame: frame[:12] + tag + frame[12:])
 
 
+def check_stripped_tags(guest, server, target):
+    """A veth strips tags as most NICs do. VLAN 5 must not pass for the untagged LAN."""
+    def bypassed(device):
+        before = server.status()["ways"]["bypass"]["received"]["packets"]
+        guest.run(f"ip -n far neighbour replace {target} lladdr 02:00:00:00:00:07 dev {device};"
+                  f"ip netns exec far ping -c 2 -i 0.2 -W 0.2 -I {device} {target} || true")
+        return server.status()["ways"]["bypass"]["received"]["packets"] - before
+
+    guest.run("""ip netns add far && ip -batch - <<END && ip -n far -batch - <<END
+        link add trunk address 02:00:00:00:00:07 type veth peer name plain netns far
+        link add link trunk name guests type vlan id 5
+        link set trunk up\nEND
+        link set plain up
+        link add link plain name tagged up type vlan id 5
+        address add 10.7.0.2/32 dev plain
+        address add 10.7.0.3/32 dev tagged\nEND""")
+    server.wait_log("trunk hides VLAN tags from XDP, so packets from this LAN take the kernel")
+    assert not bypassed("tagged")
+    guest.run("ethtool -K trunk rxvlan off")
+    wait_for(lambda: bypassed("plain"), "the untagged LAN to be bypassed")
+
+
 def test_tunnel_and_bypass_on_two_vlans_of_one_nic(lab):
     switch, client_host, lan = lab.host("switch"), lab.host("client"), lab.host("lan")
     link(client_host, "192.0.2.2/24", switch, "", b_name="port7", offloads=False)
     link(lan, "10.9.0.2/24", switch, "", b_name="port9", offloads=False)
     lan.ip("route add default via 10.9.0.1")
-    guest = Guest(lab, switch, ["virtio"], modules=["tun", "8021q"])
+    guest = Guest(lab, switch, ["virtio"], modules=["tun", "8021q", "veth"])
     guest.run("""ethtool -K eth0 tx off && ip -batch - <<END
         link set eth0 up
         link add link eth0 name outer up type vlan id 7
@@ -32,15 +54,17 @@ def test_tunnel_and_bypass_on_two_vlans_of_one_nic(lab):
         server = guest.daemon(PENSTOCK.path, merge_config(SERVER_DEFAULTS, """
             local 192.0.2.1
             bypass lan 10.9.0.0/24
+            bypass trunk 10.7.0.0/24
             push "route 10.9.0.0 255.255.255.0"
         """)).wait_log()
-        lab.client(STOCK, client_host)
+        client = lab.client(STOCK, client_host)
         # The guest's kernel does not forward, so only the bypass can answer this.
         wait_reachable(client_host, "10.9.0.2")
         before = server.status()["ways"]
         assert ping(client_host, "10.8.0.1", 5, size=1400, timeout=30)
         transfer(client_host, lan, "10.9.0.2", 20_000)
         status = server.status()
+        check_stripped_tags(guest, server, client.address())
     assert [port["name"] for port in status["ports"]] == ["eth0"]
     after = status["ways"]
     assert after["socket"] == before["socket"]
