@@ -209,6 +209,12 @@ void channel_key_set_blocks(struct channel_key *key, uint64_t sent, uint64_t rec
     counter_set(&key->receive.blocks, received);
 }
 
+void channel_key_skip_to(struct channel_key *key, uint64_t position)
+{
+    if (position > counter_get(&key->send.position))
+        counter_set(&key->send.position, position);
+}
+
 uint32_t channel_overhead(const struct data_format *format)
 {
     const struct cipher_info *cipher = &cipher_table[format->cipher];

@@ -58,6 +58,17 @@ static uint64_t first_position(const struct msg_key *given)
                                             : given->sent;
 }
 
+// A static key's packets start with a timestamp and, by custom, id 1, so a daemon that restarted
+// within the second would repeat itself. No sender keeps up with ids that count fractions of it.
+// Over TCP the peer forgets with the connection, and may insist on 1.
+static void start_at_clock(const struct peer *peer, struct channel_key *key)
+{
+    struct timespec now;
+
+    if (peer->static_key && !peer->stream && clock_gettime(CLOCK_REALTIME, &now) == 0)
+        channel_key_skip_to(key, (uint64_t)now.tv_sec << 32 | (uint64_t)now.tv_nsec * 2);
+}
+
 static void publish_floor(const struct peer_record *record, const struct msg_key *given)
 {
     struct peer_counters *counters = peer_counters(&record->draft);
@@ -79,7 +90,10 @@ static void key_install(struct peer_record *record, const struct msg_key *given,
     const struct peer_counters *counters = peer_counters(&record->draft);
     unsigned which = given->key.serial & 1;
     struct channel_key *old[2] = {key_remove(record, which), NULL};
+    struct channel_usage sent, received;
 
+    start_at_clock(&record->draft, key);
+    channel_key_usage(key, &sent, &received);
     if (record->draft.key_ids[!which] == given->key_id)
         old[1] = key_remove(record, !which);
     record->keys[which] = (struct key_record){
@@ -88,6 +102,7 @@ static void key_install(struct peer_record *record, const struct msg_key *given,
         .bytes_before = both_ways(&counters->received.wire.bytes, &counters->sent.wire.bytes),
         .packets_before = both_ways(&counters->received.wire.packets, &counters->sent.wire.packets),
         .last = {given->sent, given->sent_usage, given->accepted},
+        .floor = received.position,
     };
     record->draft.keys[which] = key;
     record->draft.key_ids[which] = (uint8_t)given->key_id;
@@ -198,7 +213,7 @@ static void key_watch(struct peer_record *record, unsigned which, uint64_t now_m
     bool needed, urgent;
 
     channel_key_usage(record->draft.keys[which], &usage[0], &usage[1]);
-    if (!key->used && usage[1].position > key->given.accepted) {
+    if (!key->used && usage[1].position > key->floor) {
         key->used = true;
         ipc_send(dataplane.supervisor, MSG_KEY_USED, &ref, sizeof(ref));
     }

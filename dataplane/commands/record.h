@@ -11,6 +11,7 @@ struct key_record {
     uint64_t asked_ms;                     // when a renegotiation was last asked for
     uint64_t bytes_before, packets_before; // the peer's totals when the key came
     uint64_t last[4], rates[4];            // for each of its limits: the use, and use per second
+    uint64_t floor;                        // the position accepted when it came: not 0 with epochs
     bool used;
 };
 

@@ -46,6 +46,7 @@ def test_carries_traffic_and_takes_back_a_restarted_peer(lab, roles, keying, tra
     caller += "nobind" * roles.server.is_penstock
     again = lab.daemon(roles.client, tunnel.client.host, CALLER + caller, wait=True)
     Tunnel(tunnel.server, again).check(fast=transport == "udp")
+    assert not tunnel.server.count("bad packet ID")  # even within the same second
 
 
 def test_a_static_key_needs_no_keepalive_to_start(lab, roles):
