@@ -31,6 +31,7 @@ struct peer {
 
     struct outer outer;
 
+    uint64_t arrival; // higher for each peer that comes later
     struct peer_state *state;
     struct shaper *shaper; // the sending worker's, or NULL
     struct msg_peer settings;

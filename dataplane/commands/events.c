@@ -7,6 +7,7 @@
 
 #define DRAIN_BURST 256
 #define OCC_PER_SECOND 10
+#define MOVES_PER_SECOND 10
 #define PING_RESERVE (HANDOFF_DEPTH / 4) // keepalives leave this much of a ring to the rest
 
 static struct event *doorbell;
@@ -45,20 +46,28 @@ static void relay(struct rte_mbuf *mbuf, uint32_t type, const void *body, size_t
 static void take_occ(struct peer_record *record, struct rte_mbuf *mbuf)
 {
     struct msg_inband inband = {record->draft.ref, mbuf->hash.usr};
-    uint64_t second = clock_ms() / 1000;
 
-    if (second != record->occ_second)
-        record->occ_count = 0;
-    record->occ_second = second;
-    if (++record->occ_count > OCC_PER_SECOND)
+    if (!quota_spend(&record->occ, clock_ms(), 1, OCC_PER_SECOND))
         refuse(mbuf, DROP_CONTROL_BUSY);
     else
         relay(mbuf, MSG_INBAND, &inband, sizeof(inband), WIRE_MAGIC_SIZE);
 }
 
+// A move costs the supervisor several netlink requests, and the log a line. A peer that moves too
+// often is still heard, but is answered where it was.
+static enum drop take_float(struct peer_record *record, const struct origin *origin)
+{
+    const struct msg_peer *known = &record->draft.settings;
+
+    if ((!endpoint_equal(&origin->remote, &known->remote) ||
+         !ip_equal(&origin->local.addr, &known->local.addr)) &&
+        !quota_spend(&record->moves, clock_ms(), 1, MOVES_PER_SECOND))
+        return DROP_NONE;
+    return record_float(record, &origin->remote, &origin->local) ? DROP_NONE : DROP_WRONG_ENDPOINT;
+}
+
 static void take_for_peer(struct peer_record *record, const struct handoff_item *item)
 {
-    const struct origin *origin = packet_origin(item->mbuf);
     struct handoff_item back = *item;
     enum drop drop;
 
@@ -67,8 +76,7 @@ static void take_for_peer(struct peer_record *record, const struct handoff_item 
         return;
     }
     if (item->kind == ITEM_FLOAT) {
-        drop =
-            record_float(record, &origin->remote, &origin->local) ? DROP_NONE : DROP_WRONG_ENDPOINT;
+        drop = take_float(record, packet_origin(item->mbuf));
         back.kind = ITEM_OPENED;
     } else {
         drop = macs_learn(record, item->mbuf);

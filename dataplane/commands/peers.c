@@ -15,6 +15,7 @@
 static struct peer_record **records;
 static bool *draining; // by slot: workers may still hold the peer that had it
 static unsigned next_worker;
+static uint64_t arrivals;
 
 int peers_init(void)
 {
@@ -194,6 +195,7 @@ static void on_peer_new(void *context, struct ipc_message *message)
                   .key_ids = {KEY_ID_NONE, KEY_ID_NONE},
                   .static_key = settings->format.static_key,
                   .stream = settings->stream,
+                  .arrival = ++arrivals,
                   .state = &record->state},
         .hop.port = PORT_NONE,
     };

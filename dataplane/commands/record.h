@@ -4,6 +4,7 @@
 #include <sys/queue.h>
 
 #include "dataplane/peer.h"
+#include "dataplane/quota.h"
 
 struct key_record {
     struct msg_key given;                  // its serial is 0 if there is no key
@@ -25,6 +26,5 @@ struct peer_record {
     struct ip_prefix *routes; // some may since have been taken by others
     LIST_HEAD(, mac_entry) macs;
     uint64_t pinged_ms, contested_ms;
-    uint64_t occ_second;
-    unsigned occ_count; // in that second
+    struct quota occ, moves;
 };

@@ -8,6 +8,8 @@
 #include "dataplane/link/stream.h"
 
 #define STREAM_BURST 64
+#define CONTROL_BYTES_PER_SECOND (256 * 1024)
+#define CONTROL_PACKET_COST 512 // on top of its own bytes
 
 static struct connection *find_open(uint32_t id)
 {
@@ -39,6 +41,16 @@ static void flush(struct worker *worker, struct connection *connection)
     }
 }
 
+// Anybody can connect, and all streams' handshakes share one way to control.
+static void to_control(struct worker *worker, struct connection *connection, struct rte_mbuf *mbuf)
+{
+    if (quota_spend(&connection->control, worker->now_ms, CONTROL_PACKET_COST + mbuf->data_len,
+                    CONTROL_BYTES_PER_SECOND))
+        egress_main(worker, (struct handoff_item){mbuf, connection->id, 0, ITEM_STREAM_PACKET});
+    else
+        worker_drop(worker, mbuf, DROP_CONTROL_BUSY);
+}
+
 static unsigned receive(struct worker *worker, struct connection *connection)
 {
     const struct peer *peer = peer_from_handle(connection->peer);
@@ -56,8 +68,7 @@ static unsigned receive(struct worker *worker, struct connection *connection)
             channel_parse_header(packet_data(mbufs[i]), mbufs[i]->data_len, &peer_id, &key_id);
 
         if (!is_data)
-            egress_main(worker,
-                        (struct handoff_item){mbufs[i], connection->id, 0, ITEM_STREAM_PACKET});
+            to_control(worker, connection, mbufs[i]);
         else if (peer)
             inbound_packet(worker, peer, mbufs[i], false);
         else

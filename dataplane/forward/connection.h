@@ -3,6 +3,7 @@
 
 #include <sys/queue.h>
 
+#include "dataplane/quota.h"
 #include "dataplane/worker.h"
 
 struct connection {
@@ -15,6 +16,7 @@ struct connection {
     // Written by the worker.
     _Atomic int ended; // 0 while open, and then an errno: ESHUTDOWN for an orderly end
     bool blocked;      // waiting until the socket is writable
+    struct quota control;
     // The main thread's own.
     uint64_t close_by_ms; // 0 until control asks to close it
     LIST_ENTRY(connection) next;

@@ -11,6 +11,7 @@
 #define VLAN_ID_MASK 0xfff
 #define IPV4_HEADER 20
 #define IPV6_HEADER 40
+#define IPV6_FRAGMENT_HEADER 8
 #define UDP_HEADER 8
 
 // Offsets of fields.
@@ -85,6 +86,20 @@ static inline bool ip_header_is_multicast(const uint8_t *ip)
 static inline uint8_t ip_header_tos(const uint8_t *ip)
 {
     return ip_header_is_v6(ip) ? (uint8_t)(load_be16(ip) >> 4) : ip[1];
+}
+
+// The UDP header of a datagram or of its first fragment, or NULL. A later fragment gives noise.
+static inline const uint8_t *ip_header_udp(const uint8_t *ip, unsigned length)
+{
+    bool ipv6 = ip_header_is_v6(ip);
+    unsigned at = ipv6 ? IPV6_HEADER : (ip[0] & 0xfU) * 4;
+    uint8_t protocol = ip[ipv6 ? IPV6_NEXT : IPV4_PROTOCOL];
+
+    if (ipv6 && protocol == IPPROTO_FRAGMENT && length > at) {
+        protocol = ip[at];
+        at += IPV6_FRAGMENT_HEADER;
+    }
+    return protocol == IPPROTO_UDP && at + UDP_HEADER <= length ? ip + at : NULL;
 }
 
 // An IP packet inside an Ethernet frame.

@@ -5,6 +5,7 @@
 #include "dataplane/channel/fragment.h"
 #include "dataplane/forward/rewrite.h"
 #include "dataplane/forward/shaper.h"
+#include "dataplane/forward/table.h"
 
 void outbound_flush(struct worker *worker)
 {
@@ -86,6 +87,14 @@ void outbound_special(struct worker *worker, const struct peer *peer, struct rte
         shaper_enqueue(worker, peer, mbuf);
     else
         outbound_frame(worker, peer, mbuf);
+}
+
+bool outbound_is_for_elder(const struct peer *carrier, const uint8_t *ip, const uint8_t *udp)
+{
+    struct endpoint remote = {.addr = ip_header_destination(ip), .port = load_be16(udp + 2)};
+    const struct peer *carried = peer_from_handle(table_get(dataplane.endpoints, &remote));
+
+    return carried && carried->arrival <= carrier->arrival && !carrier->settings.allow_recursion;
 }
 
 void outbound_flood(struct worker *worker, const struct peer *except, unsigned vlan,

@@ -57,6 +57,20 @@ static inline void outbound_packet(struct worker *worker, const struct peer *pee
         outbound_special(worker, peer, mbuf);
 }
 
+bool outbound_is_for_elder(const struct peer *carrier, const uint8_t *ip, const uint8_t *udp);
+
+// Whether a packet from the host is one of our own datagrams that might go round for ever, growing
+// and splitting. A peer may be reached through another, but only through one that came before it,
+// so that no circle can form.
+static inline bool outbound_would_loop(const struct peer *carrier, const uint8_t *ip,
+                                       unsigned length)
+{
+    const uint8_t *udp = ip_header_udp(ip, length);
+
+    return udp && unlikely(load_be16(udp) == outer_local_port(&carrier->outer)) &&
+           outbound_is_for_elder(carrier, ip, udp);
+}
+
 // Sends a copy to each peer on `vlan` other than `except`. The packet stays the caller's.
 void outbound_flood(struct worker *worker, const struct peer *except, unsigned vlan,
                     const struct rte_mbuf *mbuf);

@@ -1,7 +1,6 @@
 #include "dataplane/forward/outer.h"
 
 #define OUTER_TTL 64
-#define IPV6_FRAGMENT_HEADER 8
 #define SMALLEST_MTU 552 // Linux's own floor under a path MTU that it is told
 
 void link_header_init(struct link_header *link, const struct next_hop *hop, bool ipv6)

@@ -39,6 +39,11 @@ static inline unsigned outer_size(const uint8_t *ip)
     return (ip_header_is_v6(ip) ? IPV6_HEADER : IPV4_HEADER) + UDP_HEADER;
 }
 
+static inline uint16_t outer_local_port(const struct outer *outer)
+{
+    return load_be16(outer->ip + outer_size(outer->ip) - UDP_HEADER);
+}
+
 // Writes the IP and UDP headers before a payload, and returns their start. The UDP checksum stays
 // zero, which is final for IPv4: the payload has its own tag.
 static inline uint8_t *outer_prepend(const struct outer *outer, uint8_t *payload, unsigned length,

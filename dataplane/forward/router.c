@@ -80,10 +80,12 @@ static void to_many_peers(struct worker *worker, struct rte_mbuf *const *mbufs, 
     for (unsigned i = 0; i < kept; i++) {
         const struct peer *peer = peers[runs[i]];
 
-        if (likely(peer && peer_handle(peer->ref) == owners[runs[i]]))
-            outbound_packet(worker, peer, unicast[i]);
-        else
+        if (unlikely(!peer || peer_handle(peer->ref) != owners[runs[i]]))
             worker_drop(worker, unicast[i], DROP_NO_ROUTE);
+        else if (outbound_would_loop(peer, packet_data(unicast[i]), unicast[i]->data_len))
+            worker_drop(worker, unicast[i], DROP_RECURSIVE);
+        else
+            outbound_packet(worker, peer, unicast[i]);
     }
 }
 

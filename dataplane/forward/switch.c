@@ -153,6 +153,7 @@ static int accept_from_host(struct rte_mbuf *mbuf)
 void switch_from_host(struct worker *worker, struct rte_mbuf *mbuf)
 {
     const struct peer *to;
+    struct frame frame;
     int vlan;
 
     if (unlikely(mbuf->data_len < ETH_HLEN)) {
@@ -171,8 +172,11 @@ void switch_from_host(struct worker *worker, struct rte_mbuf *mbuf)
     }
     to = dataplane.settings.server ? destination_owner(worker, mbuf, (unsigned)vlan)
                                    : peer_in_slot(0);
-    if (to)
-        outbound_packet(worker, to, mbuf);
-    else
+    if (!to)
         worker_drop(worker, mbuf, dataplane.settings.server ? DROP_NO_ROUTE : DROP_NO_KEY);
+    else if (frame_parse(packet_data(mbuf), mbuf->data_len, &frame) &&
+             outbound_would_loop(to, frame.ip, frame.length))
+        worker_drop(worker, mbuf, DROP_RECURSIVE);
+    else
+        outbound_packet(worker, to, mbuf);
 }

@@ -1,0 +1,22 @@
+// A limit on what one peer or connection may ask of the main thread, and so of the other processes.
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+// Starts as zeros.
+struct quota {
+    uint64_t second;
+    uint32_t spent; // in that second
+};
+
+// Returns false once `limit` has been reached in this second.
+static inline bool quota_spend(struct quota *quota, uint64_t now_ms, uint32_t cost, uint32_t limit)
+{
+    if (quota->second != now_ms / 1000)
+        *quota = (struct quota){.second = now_ms / 1000};
+    if (quota->spent >= limit)
+        return false;
+    quota->spent += cost;
+    return true;
+}
