@@ -10,6 +10,7 @@
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
 #define CONTAINER_OF(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
 #define CACHE_LINE 64
+#define ALWAYS_INLINE inline __attribute__((always_inline))
 
 // The clock that all processes share. Setting the date does not move it.
 static inline uint64_t clock_ns(void)

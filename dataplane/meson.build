@@ -1,3 +1,6 @@
+# An optimised build goes further on the code that each packet passes.
+hot_path = get_option('optimization') == '2' ? ['optimization=3'] : []
+
 subdir('crypto')
 subdir('channel')
 subdir('host')

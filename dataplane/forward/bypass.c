@@ -172,22 +172,27 @@ static void request_hop(struct worker *worker, const struct ip_addr *destination
         egress_main(worker, (struct handoff_item){.mbuf = request, .kind = ITEM_HOP_WANTED});
 }
 
-bool bypass_to_lan(struct worker *worker, struct rte_mbuf *mbuf)
+static __attribute__((noinline)) void find_hop(struct worker *worker, const uint8_t *ip)
 {
     const struct bypass *bypass = worker->devices->bypass;
+    bool on_lan = rule_for(bypass->rules, bypass->lan_count, ip);
+    struct memo *hop = &worker->hop;
+
+    hop->key = ip_header_destination(ip);
+    hop->value = on_lan ? table_get(dataplane.hops, &hop->key) : 0;
+    hop->valid = true;
+    if (on_lan && !hop->value)
+        request_hop(worker, &hop->key);
+}
+
+bool bypass_to_lan(struct worker *worker, struct rte_mbuf *mbuf)
+{
     uint8_t *ip = packet_data(mbuf);
-    struct ip_addr destination = ip_header_destination(ip);
     unsigned length = ip_header_total(ip);
     const struct link_header *link;
 
-    if (!worker->hop.valid || !ip_equal(&worker->hop.key, &destination)) {
-        bool on_lan = rule_for(bypass->rules, bypass->lan_count, ip);
-
-        worker->hop =
-            (struct memo){destination, on_lan ? table_get(dataplane.hops, &destination) : 0, true};
-        if (on_lan && !worker->hop.value)
-            request_hop(worker, &destination);
-    }
+    if (unlikely(!worker->hop.valid || !ip_header_is_for(ip, &worker->hop.key)))
+        find_hop(worker, ip);
     link = (const struct link_header *)worker->hop.value;
     if (!link || length != mbuf->data_len || length > link->mtu || !is_simple_to_forward(ip))
         return false;

@@ -88,8 +88,8 @@ static bool apply_special(struct worker *worker, const struct peer *peer, struct
     return true;
 }
 
-static inline __attribute__((always_inline)) void
-deliver(struct worker *worker, const struct peer *peer, struct rte_mbuf *mbuf, uint32_t wire_size)
+static ALWAYS_INLINE void deliver(struct worker *worker, const struct peer *peer,
+                                  struct rte_mbuf *mbuf, uint32_t wire_size)
 {
     if (unlikely(!peer->plain) &&
         (peer->settings.format.framing || peer->settings.format.fragment)) {

@@ -11,6 +11,10 @@
 #include "dataplane/host/segment.h"
 #include "dataplane/link/port.h"
 
+// A burst this small stays in the first-level cache through every stage. Several make a round, so
+// that there is enough to merge for the host.
+#define FRAME_BURST 32
+#define FRAME_BURSTS 4
 #define HOST_BURST 32 // packets, after which no further read starts
 
 static const struct peer *peer_at(const struct endpoint *remote)
@@ -109,12 +113,12 @@ static inline bool take_sealed(struct worker *worker, struct rte_mbuf *mbuf,
     return true;
 }
 
-unsigned ingress_port(struct worker *worker, unsigned port, unsigned queue)
+static unsigned take_burst(struct worker *worker, unsigned port, unsigned queue)
 {
     struct port *device = worker->devices->ports[port];
-    struct rte_mbuf *mbufs[PORT_BURST], *clear[PORT_BURST], *others[PORT_BURST];
-    struct sighting seen[PORT_BURST];
-    unsigned count = port_receive(device, queue, mbufs, PORT_BURST, worker->counters);
+    struct rte_mbuf *mbufs[FRAME_BURST], *clear[FRAME_BURST], *others[FRAME_BURST];
+    struct sighting seen[FRAME_BURST];
+    unsigned count = port_receive(device, queue, mbufs, FRAME_BURST, worker->counters);
     unsigned clear_count = 0, other_count = 0;
     uint64_t sealed_bytes = 0, clear_bytes = 0;
 
@@ -145,6 +149,20 @@ unsigned ingress_port(struct worker *worker, unsigned port, unsigned queue)
     if (other_count)
         port_to_mirror(device, worker->index, others, other_count, worker->counters);
     return count;
+}
+
+unsigned ingress_port(struct worker *worker, unsigned port, unsigned queue)
+{
+    unsigned total = 0, count;
+
+    do {
+        count = take_burst(worker, port, queue);
+        total += count;
+        inbound_flush(worker);
+        outbound_flush(worker);
+        egress_flush_port(worker);
+    } while (count == FRAME_BURST && total < FRAME_BURST * FRAME_BURSTS);
+    return total;
 }
 
 unsigned ingress_socket(struct worker *worker)

@@ -78,6 +78,13 @@ static inline struct ip_addr ip_header_destination(const uint8_t *ip)
                                : ip_from_bytes(AF_INET, ip + IPV4_DESTINATION);
 }
 
+static inline bool ip_header_is_for(const uint8_t *ip, const struct ip_addr *addr)
+{
+    if (ip_header_is_v6(ip))
+        return memcmp(ip + IPV6_DESTINATION, addr->bytes, 16) == 0;
+    return memcmp(ip + IPV4_DESTINATION, addr->bytes + 12, 4) == 0 && ip_is_v4(addr);
+}
+
 static inline bool ip_header_is_multicast(const uint8_t *ip)
 {
     return ip_header_is_v6(ip) ? ip[IPV6_DESTINATION] == 0xff : ip[IPV4_DESTINATION] >> 4 == 0xe;

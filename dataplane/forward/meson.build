@@ -2,5 +2,6 @@ dp_forward = declare_dependency(
   link_with: static_library('forward', 'bypass.c', 'connection.c', 'egress.c', 'inbound.c',
                             'ingress.c', 'outbound.c', 'outer.c', 'rewrite.c', 'router.c',
                             'routes.c', 'shaper.c', 'switch.c', 'table.c',
-                            dependencies: [dp_channel, dp_host, dp_link]),
+                            dependencies: [dp_channel, dp_host, dp_link],
+                            override_options: hot_path),
   dependencies: [dp_channel, dp_host, dp_link])

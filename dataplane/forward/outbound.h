@@ -15,8 +15,8 @@ void outbound_frame(struct worker *worker, const struct peer *peer, struct rte_m
 // What outbound_packet() does for a peer that is not plain.
 void outbound_special(struct worker *worker, const struct peer *peer, struct rte_mbuf *mbuf);
 
-static inline void outbound_queue(struct worker *worker, const struct peer *peer,
-                                  struct rte_mbuf *mbuf, uint32_t inner_size, uint8_t tos)
+static ALWAYS_INLINE void outbound_queue(struct worker *worker, const struct peer *peer,
+                                         struct rte_mbuf *mbuf, uint32_t inner_size, uint8_t tos)
 {
     struct cipher_batch *batch = &worker->outbound;
     unsigned at;
@@ -42,8 +42,8 @@ static inline void clamp_mss(const struct peer *peer, const struct rte_mbuf *mbu
 }
 
 // For any worker: an IP packet or an Ethernet frame, to go through the tunnel.
-static inline void outbound_packet(struct worker *worker, const struct peer *peer,
-                                   struct rte_mbuf *mbuf)
+static ALWAYS_INLINE void outbound_packet(struct worker *worker, const struct peer *peer,
+                                          struct rte_mbuf *mbuf)
 {
     if (peer->sender != worker->index) {
         egress_worker(worker, peer->sender, item_for_peer(ITEM_CLEAR, peer, mbuf));

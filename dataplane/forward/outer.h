@@ -99,7 +99,7 @@ static inline uint8_t *outer_payload(const struct frame *frame, unsigned *length
 }
 
 // Whether a received datagram's addresses and ports are the mirror image of ours.
-static inline bool outer_matches(const struct outer *outer, const uint8_t *ip)
+static ALWAYS_INLINE bool outer_matches(const struct outer *outer, const uint8_t *ip)
 {
     const uint8_t *ours = outer->ip;
 

@@ -20,9 +20,7 @@ bool router_between_peers(struct worker *worker, const struct peer *from, struct
 // Our own datagrams, which would go round for ever, growing each time.
 static bool is_recursive(const struct peer *peer, const uint8_t *ip)
 {
-    struct ip_addr destination = ip_header_destination(ip);
-
-    return ip_equal(&destination, &peer->settings.remote.addr) && !peer->settings.allow_recursion;
+    return ip_header_is_for(ip, &peer->settings.remote.addr) && !peer->settings.allow_recursion;
 }
 
 static void to_only_peer(struct worker *worker, struct rte_mbuf *const *mbufs, unsigned count)
@@ -60,9 +58,8 @@ static void to_many_peers(struct worker *worker, struct rte_mbuf *const *mbufs, 
             outbound_flood(worker, NULL, 0, mbufs[i]);
             packet_free(mbufs[i]);
         } else {
-            destinations[distinct] = ip_header_destination(ip);
-            if (distinct == 0 || !ip_equal(&destinations[distinct], &destinations[distinct - 1]))
-                distinct++;
+            if (distinct == 0 || !ip_header_is_for(ip, &destinations[distinct - 1]))
+                destinations[distinct++] = ip_header_destination(ip);
             runs[kept] = (uint8_t)(distinct - 1);
             unicast[kept++] = mbufs[i];
         }

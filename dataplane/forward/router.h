@@ -26,8 +26,8 @@ static inline bool router_source_is_own(struct worker *worker, const struct peer
 // Returns true if the packet was for another client, and has been taken.
 bool router_between_peers(struct worker *worker, const struct peer *from, struct rte_mbuf *mbuf);
 
-static inline void router_from_peer(struct worker *worker, const struct peer *peer,
-                                    struct rte_mbuf *mbuf)
+static ALWAYS_INLINE void router_from_peer(struct worker *worker, const struct peer *peer,
+                                           struct rte_mbuf *mbuf)
 {
     const uint8_t *ip = packet_data(mbuf);
 
