@@ -96,22 +96,22 @@ static inline bool is_routable_v6(const uint8_t *address)
 static inline bool is_simple_to_forward(const uint8_t *ip)
 {
     if (ip_header_is_v6(ip))
-        return ip[IPV6_HOPS] > 1 && ip[IPV6_NEXT] != IPPROTO_HOPOPTS &&
-               is_routable_v6(ip + IPV6_SOURCE) && is_routable_v6(ip + IPV6_DESTINATION);
-    return ip[0] == IPV4_NO_OPTIONS && ip[IPV4_TTL] > 1 && is_routable_v4(ip + IPV4_SOURCE) &&
-           is_routable_v4(ip + IPV4_DESTINATION) &&
-           checksum_fold(checksum_sum_words(ip, IPV4_HEADER)) == 0xffff;
+        return ip[AT_IP6_HOPS] > 1 && ip[AT_IP6_PROTOCOL] != IPPROTO_HOPOPTS &&
+               is_routable_v6(ip + AT_IP6_SOURCE) && is_routable_v6(ip + AT_IP6_DESTINATION);
+    return ip[0] == IP4_NO_OPTIONS && ip[AT_IP4_TTL] > 1 && is_routable_v4(ip + AT_IP4_SOURCE) &&
+           is_routable_v4(ip + AT_IP4_DESTINATION) &&
+           checksum_fold(checksum_sum_words(ip, SIZE_IP4)) == 0xffff;
 }
 
 static inline void lower_ttl(uint8_t *ip)
 {
     if (ip_header_is_v6(ip)) {
-        ip[IPV6_HOPS]--;
+        ip[AT_IP6_HOPS]--;
     } else {
-        uint32_t sum = load_be16(ip + IPV4_CHECKSUM) + 0x100U;
+        uint32_t sum = load_be16(ip + AT_IP4_CHECKSUM) + 0x100U;
 
-        ip[IPV4_TTL]--;
-        store_be16(ip + IPV4_CHECKSUM, (uint16_t)(sum + (sum >= 0xffff)));
+        ip[AT_IP4_TTL]--;
+        store_be16(ip + AT_IP4_CHECKSUM, (uint16_t)(sum + (sum >= 0xffff)));
     }
 }
 
@@ -123,7 +123,7 @@ static inline bool comes_from_lan(const struct bypass *bypass, unsigned port, co
     for (const struct rule *rule = bypass->rules; rule < bypass->rules + bypass->lan_count; rule++)
         if (rule->given.port == port && rule->given.vlan == frame->vlan &&
             memcmp(rule->given.mac, mac, MAC_SIZE) == 0 &&
-            rule_holds(rule, ipv6, frame->ip + (ipv6 ? IPV6_SOURCE : IPV4_SOURCE)))
+            rule_holds(rule, ipv6, frame->ip + (ipv6 ? AT_IP6_SOURCE : AT_IP4_SOURCE)))
             return true;
     return false;
 }
@@ -135,7 +135,7 @@ static inline const struct rule *rule_for(const struct rule *rules, unsigned cou
     bool ipv6 = ip_header_is_v6(ip);
 
     for (unsigned i = 0; i < count; i++)
-        if (rule_holds(&rules[i], ipv6, ip + (ipv6 ? IPV6_DESTINATION : IPV4_DESTINATION)))
+        if (rule_holds(&rules[i], ipv6, ip + (ipv6 ? AT_IP6_DESTINATION : AT_IP4_DESTINATION)))
             return &rules[i];
     return NULL;
 }

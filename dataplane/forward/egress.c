@@ -95,7 +95,7 @@ static void to_port_in_fragments(struct worker *worker, const struct link_header
                                  const uint8_t *ip)
 {
     unsigned step = outer_fragment_step(ip, link->mtu);
-    unsigned total = ip_header_total(ip) - outer_size(ip) + UDP_HEADER;
+    unsigned total = ip_header_total(ip) - outer_size(ip) + SIZE_UDP;
     uint32_t id = worker->fragment_id++;
 
     for (unsigned offset = 0; offset < total; offset += step) {

@@ -1,44 +1,11 @@
 // Reading Ethernet and IP headers.
 #pragma once
 
-#include <net/ethernet.h>
-#include <netinet/in.h>
-
 #include "common/address.h"
-#include "common/util.h"
+#include "dataplane/host/headers.h"
 
 #define VLAN_TAG 4
 #define VLAN_ID_MASK 0xfff
-#define IPV4_HEADER 20
-#define IPV6_HEADER 40
-#define IPV6_FRAGMENT_HEADER 8
-#define UDP_HEADER 8
-
-// Offsets of fields.
-enum {
-    ETHER_TYPE = 12,
-    IPV4_LENGTH = 2,
-    IPV4_ID = 4,
-    IPV4_FRAGMENT = 6,
-    IPV4_TTL = 8,
-    IPV4_PROTOCOL = 9,
-    IPV4_CHECKSUM = 10,
-    IPV4_SOURCE = 12,
-    IPV4_DESTINATION = 16,
-    IPV6_LENGTH = 4,
-    IPV6_NEXT = 6,
-    IPV6_HOPS = 7,
-    IPV6_SOURCE = 8,
-    IPV6_DESTINATION = 24,
-    UDP_LENGTH = 4,
-    UDP_CHECKSUM = 6,
-    TCP_CHECKSUM = 16,
-};
-
-#define IPV4_DONT_FRAGMENT 0x4000
-#define IPV4_MORE_FRAGMENTS 0x2000
-#define IPV4_OFFSET_MASK 0x1fff
-#define IPV4_NO_OPTIONS 0x45 // the first byte of such a header
 
 static inline bool ip_header_is_v6(const uint8_t *ip)
 {
@@ -49,45 +16,46 @@ static inline bool ip_header_is_v6(const uint8_t *ip)
 // on any link, and here they would pass for the IPv4 addresses that they map.
 static inline bool ip_header_is_sound(const uint8_t *ip, unsigned length)
 {
-    if (length < IPV4_HEADER)
+    if (length < SIZE_IP4)
         return false;
     if (ip[0] >> 4 == 4)
         return true;
-    return ip_header_is_v6(ip) && length >= IPV6_HEADER &&
-           !ip_is_v4((const struct ip_addr *)(ip + IPV6_SOURCE)) &&
-           !ip_is_v4((const struct ip_addr *)(ip + IPV6_DESTINATION));
+    return ip_header_is_v6(ip) && length >= SIZE_IP6 &&
+           !ip_is_v4((const struct ip_addr *)(ip + AT_IP6_SOURCE)) &&
+           !ip_is_v4((const struct ip_addr *)(ip + AT_IP6_DESTINATION));
 }
 
 // The rest take a sound header.
 
 static inline unsigned ip_header_total(const uint8_t *ip)
 {
-    return ip_header_is_v6(ip) ? IPV6_HEADER + load_be16(ip + IPV6_LENGTH)
-                               : load_be16(ip + IPV4_LENGTH);
+    return ip_header_is_v6(ip) ? SIZE_IP6 + load_be16(ip + AT_IP6_LENGTH)
+                               : load_be16(ip + AT_IP4_LENGTH);
 }
 
 static inline struct ip_addr ip_header_source(const uint8_t *ip)
 {
-    return ip_header_is_v6(ip) ? ip_from_bytes(AF_INET6, ip + IPV6_SOURCE)
-                               : ip_from_bytes(AF_INET, ip + IPV4_SOURCE);
+    return ip_header_is_v6(ip) ? ip_from_bytes(AF_INET6, ip + AT_IP6_SOURCE)
+                               : ip_from_bytes(AF_INET, ip + AT_IP4_SOURCE);
 }
 
 static inline struct ip_addr ip_header_destination(const uint8_t *ip)
 {
-    return ip_header_is_v6(ip) ? ip_from_bytes(AF_INET6, ip + IPV6_DESTINATION)
-                               : ip_from_bytes(AF_INET, ip + IPV4_DESTINATION);
+    return ip_header_is_v6(ip) ? ip_from_bytes(AF_INET6, ip + AT_IP6_DESTINATION)
+                               : ip_from_bytes(AF_INET, ip + AT_IP4_DESTINATION);
 }
 
 static inline bool ip_header_is_for(const uint8_t *ip, const struct ip_addr *addr)
 {
     if (ip_header_is_v6(ip))
-        return memcmp(ip + IPV6_DESTINATION, addr->bytes, 16) == 0;
-    return memcmp(ip + IPV4_DESTINATION, addr->bytes + 12, 4) == 0 && ip_is_v4(addr);
+        return memcmp(ip + AT_IP6_DESTINATION, addr->bytes, 16) == 0;
+    return memcmp(ip + AT_IP4_DESTINATION, addr->bytes + 12, 4) == 0 && ip_is_v4(addr);
 }
 
 static inline bool ip_header_is_multicast(const uint8_t *ip)
 {
-    return ip_header_is_v6(ip) ? ip[IPV6_DESTINATION] == 0xff : ip[IPV4_DESTINATION] >> 4 == 0xe;
+    return ip_header_is_v6(ip) ? ip[AT_IP6_DESTINATION] == 0xff
+                               : ip[AT_IP4_DESTINATION] >> 4 == 0xe;
 }
 
 static inline uint8_t ip_header_tos(const uint8_t *ip)
@@ -99,14 +67,14 @@ static inline uint8_t ip_header_tos(const uint8_t *ip)
 static inline const uint8_t *ip_header_udp(const uint8_t *ip, unsigned length)
 {
     bool ipv6 = ip_header_is_v6(ip);
-    unsigned at = ipv6 ? IPV6_HEADER : (ip[0] & 0xfU) * 4;
-    uint8_t protocol = ip[ipv6 ? IPV6_NEXT : IPV4_PROTOCOL];
+    unsigned at = ipv6 ? SIZE_IP6 : (ip[0] & 0xfU) * 4;
+    uint8_t protocol = ip[ipv6 ? AT_IP6_PROTOCOL : AT_IP4_PROTOCOL];
 
     if (ipv6 && protocol == IPPROTO_FRAGMENT && length > at) {
         protocol = ip[at];
         at += IPV6_FRAGMENT_HEADER;
     }
-    return protocol == IPPROTO_UDP && at + UDP_HEADER <= length ? ip + at : NULL;
+    return protocol == IPPROTO_UDP && at + SIZE_UDP <= length ? ip + at : NULL;
 }
 
 // An IP packet inside an Ethernet frame.
@@ -122,13 +90,13 @@ static inline bool frame_parse(uint8_t *data, unsigned size, struct frame *frame
     unsigned link = ETH_HLEN;
     uint16_t type;
 
-    if (size < ETH_HLEN + IPV4_HEADER)
+    if (size < ETH_HLEN + SIZE_IP4)
         return false;
-    type = load_be16(data + ETHER_TYPE);
+    type = load_be16(data + AT_ETHER_TYPE);
     frame->vlan = 0;
     if (type == ETHERTYPE_VLAN) {
         frame->vlan = load_be16(data + ETH_HLEN) & VLAN_ID_MASK;
-        type = load_be16(data + ETHER_TYPE + VLAN_TAG);
+        type = load_be16(data + AT_ETHER_TYPE + VLAN_TAG);
         link += VLAN_TAG;
     }
     frame->ip = data + link;
@@ -136,5 +104,5 @@ static inline bool frame_parse(uint8_t *data, unsigned size, struct frame *frame
         type != (ip_header_is_v6(frame->ip) ? ETHERTYPE_IPV6 : ETHERTYPE_IP))
         return false;
     frame->length = ip_header_total(frame->ip);
-    return frame->length >= IPV4_HEADER && frame->length <= size - link;
+    return frame->length >= SIZE_IP4 && frame->length <= size - link;
 }

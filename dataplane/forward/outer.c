@@ -16,7 +16,7 @@ void link_header_init(struct link_header *link, const struct next_hop *hop, bool
     memcpy(start, hop->destination, MAC_SIZE);
     memcpy(start + MAC_SIZE, hop->source, MAC_SIZE);
     if (hop->vlan) {
-        store_be16(start + ETHER_TYPE, ETHERTYPE_VLAN);
+        store_be16(start + AT_ETHER_TYPE, ETHERTYPE_VLAN);
         store_be16(start + ETH_HLEN, hop->vlan);
     }
     store_be16(start + link->size - 2, ipv6 ? ETHERTYPE_IPV6 : ETHERTYPE_IP);
@@ -34,41 +34,41 @@ void outer_init(struct outer *outer, const struct endpoint *remote, const struct
     link_header_init(&outer->link, hop, ipv6);
     if (ipv6) {
         ip[0] = 0x60;
-        ip[IPV6_NEXT] = IPPROTO_UDP;
-        ip[IPV6_HOPS] = OUTER_TTL;
-        memcpy(ip + IPV6_SOURCE, &local->addr, 16);
-        memcpy(ip + IPV6_DESTINATION, &remote->addr, 16);
+        ip[AT_IP6_PROTOCOL] = IPPROTO_UDP;
+        ip[AT_IP6_HOPS] = OUTER_TTL;
+        memcpy(ip + AT_IP6_SOURCE, &local->addr, 16);
+        memcpy(ip + AT_IP6_DESTINATION, &remote->addr, 16);
     } else {
         // As the kernel does, forbid fragmenting on the way, so as to hear of a narrower path.
-        ip[0] = IPV4_NO_OPTIONS;
-        store_be16(ip + IPV4_FRAGMENT, IPV4_DONT_FRAGMENT);
-        ip[IPV4_TTL] = OUTER_TTL;
-        ip[IPV4_PROTOCOL] = IPPROTO_UDP;
-        memcpy(ip + IPV4_SOURCE, ip_bytes(&local->addr), 4);
-        memcpy(ip + IPV4_DESTINATION, ip_bytes(&remote->addr), 4);
-        outer->sum = be16toh(checksum_fold(checksum_sum_words(ip, IPV4_HEADER)));
+        ip[0] = IP4_NO_OPTIONS;
+        store_be16(ip + AT_IP4_FRAGMENT, IP4_DONT_FRAGMENT);
+        ip[AT_IP4_TTL] = OUTER_TTL;
+        ip[AT_IP4_PROTOCOL] = IPPROTO_UDP;
+        memcpy(ip + AT_IP4_SOURCE, ip_bytes(&local->addr), 4);
+        memcpy(ip + AT_IP4_DESTINATION, ip_bytes(&remote->addr), 4);
+        outer->sum = be16toh(checksum_fold(checksum_sum_words(ip, SIZE_IP4)));
     }
-    store_be16(ip + outer_size(ip) - UDP_HEADER, local->port);
-    store_be16(ip + outer_size(ip) - UDP_HEADER + 2, remote->port);
+    store_be16(ip + outer_size(ip) - SIZE_UDP, local->port);
+    store_be16(ip + outer_size(ip) - SIZE_UDP + 2, remote->port);
 }
 
 void outer_checksum_v6(uint8_t *ip)
 {
-    unsigned length = load_be16(ip + IPV6_LENGTH);
+    unsigned length = load_be16(ip + AT_IP6_LENGTH);
     uint16_t value = checksum_finish_udp(checksum_pseudo(ip, IPPROTO_UDP, length) +
-                                         checksum_sum(ip + IPV6_HEADER, length));
+                                         checksum_sum(ip + SIZE_IP6, length));
 
-    memcpy(ip + IPV6_HEADER + UDP_CHECKSUM, &value, sizeof(value));
+    memcpy(ip + SIZE_IP6 + AT_UDP_CHECKSUM, &value, sizeof(value));
 }
 
 unsigned outer_fragment_step(const uint8_t *ip, unsigned mtu)
 {
-    return (mtu - (ip_header_is_v6(ip) ? IPV6_HEADER + IPV6_FRAGMENT_HEADER : IPV4_HEADER)) & ~7U;
+    return (mtu - (ip_header_is_v6(ip) ? SIZE_IP6 + IPV6_FRAGMENT_HEADER : SIZE_IP4)) & ~7U;
 }
 
 unsigned outer_fragment(uint8_t *to, const uint8_t *ip, unsigned offset, unsigned mtu, uint32_t id)
 {
-    unsigned header = outer_size(ip) - UDP_HEADER;
+    unsigned header = outer_size(ip) - SIZE_UDP;
     unsigned total = ip_header_total(ip) - header;
     unsigned size = outer_fragment_step(ip, mtu);
     bool more = offset + size < total;
@@ -80,8 +80,8 @@ unsigned outer_fragment(uint8_t *to, const uint8_t *ip, unsigned offset, unsigne
         size = total - offset;
     memcpy(to, ip, header);
     if (ip_header_is_v6(ip)) {
-        to[IPV6_NEXT] = IPPROTO_FRAGMENT;
-        store_be16(to + IPV6_LENGTH, (uint16_t)(IPV6_FRAGMENT_HEADER + size));
+        to[AT_IP6_PROTOCOL] = IPPROTO_FRAGMENT;
+        store_be16(to + AT_IP6_LENGTH, (uint16_t)(IPV6_FRAGMENT_HEADER + size));
         store_be16(to + header, IPPROTO_UDP << 8);
         store_be16(to + header + 2, (uint16_t)(offset | more));
         store_be32(to + header + 4, id);
@@ -89,12 +89,12 @@ unsigned outer_fragment(uint8_t *to, const uint8_t *ip, unsigned offset, unsigne
     } else {
         uint16_t sum;
 
-        store_be16(to + IPV4_LENGTH, (uint16_t)(header + size));
-        store_be16(to + IPV4_ID, (uint16_t)id);
-        store_be16(to + IPV4_FRAGMENT, (uint16_t)(offset / 8 | (more ? IPV4_MORE_FRAGMENTS : 0)));
-        store_be16(to + IPV4_CHECKSUM, 0);
-        sum = checksum_finish(checksum_sum_words(to, IPV4_HEADER));
-        memcpy(to + IPV4_CHECKSUM, &sum, sizeof(sum));
+        store_be16(to + AT_IP4_LENGTH, (uint16_t)(header + size));
+        store_be16(to + AT_IP4_ID, (uint16_t)id);
+        store_be16(to + AT_IP4_FRAGMENT, (uint16_t)(offset / 8 | (more ? IP4_MORE_FRAGMENTS : 0)));
+        store_be16(to + AT_IP4_CHECKSUM, 0);
+        sum = checksum_finish(checksum_sum_words(to, SIZE_IP4));
+        memcpy(to + AT_IP4_CHECKSUM, &sum, sizeof(sum));
     }
     memcpy(to + header, from, size);
     return header + size;
@@ -102,7 +102,7 @@ unsigned outer_fragment(uint8_t *to, const uint8_t *ip, unsigned offset, unsigne
 
 void outer_endpoints(const uint8_t *ip, struct endpoint *remote, struct endpoint *local)
 {
-    const uint8_t *udp = ip + outer_size(ip) - UDP_HEADER;
+    const uint8_t *udp = ip + outer_size(ip) - SIZE_UDP;
 
     *remote = (struct endpoint){.addr = ip_header_source(ip), .port = load_be16(udp)};
     *local = (struct endpoint){.addr = ip_header_destination(ip), .port = load_be16(udp + 2)};

@@ -6,7 +6,7 @@
 #include "dataplane/host/checksum.h"
 
 #define LINK_HEADER_MAX (ETH_HLEN + VLAN_TAG)
-#define OUTER_MAX (LINK_HEADER_MAX + IPV6_HEADER + UDP_HEADER)
+#define OUTER_MAX (LINK_HEADER_MAX + SIZE_IP6 + SIZE_UDP)
 
 // A next hop, ready to be copied in front of an IP packet.
 struct link_header {
@@ -18,8 +18,8 @@ struct link_header {
 
 struct outer {
     struct link_header link;
-    uint32_t sum;                         // of an IPv4 header, less its length and TOS
-    uint8_t ip[IPV6_HEADER + UDP_HEADER]; // all zeros until both endpoints are known
+    uint32_t sum;                    // of an IPv4 header, less its length and TOS
+    uint8_t ip[SIZE_IP6 + SIZE_UDP]; // all zeros until both endpoints are known
 };
 
 void link_header_init(struct link_header *link, const struct next_hop *hop, bool ipv6);
@@ -36,12 +36,12 @@ static inline uint8_t *link_header_prepend(const struct link_header *link, uint8
 // Of the IP and UDP headers.
 static inline unsigned outer_size(const uint8_t *ip)
 {
-    return (ip_header_is_v6(ip) ? IPV6_HEADER : IPV4_HEADER) + UDP_HEADER;
+    return (ip_header_is_v6(ip) ? SIZE_IP6 : SIZE_IP4) + SIZE_UDP;
 }
 
 static inline uint16_t outer_local_port(const struct outer *outer)
 {
-    return load_be16(outer->ip + outer_size(outer->ip) - UDP_HEADER);
+    return load_be16(outer->ip + outer_size(outer->ip) - SIZE_UDP);
 }
 
 // Writes the IP and UDP headers before a payload, and returns their start. The UDP checksum stays
@@ -52,22 +52,22 @@ static inline uint8_t *outer_prepend(const struct outer *outer, uint8_t *payload
     uint8_t *ip;
 
     if (ip_header_is_v6(outer->ip)) {
-        ip = payload - IPV6_HEADER - UDP_HEADER;
-        memcpy(ip, outer->ip, IPV6_HEADER + UDP_HEADER);
+        ip = payload - SIZE_IP6 - SIZE_UDP;
+        memcpy(ip, outer->ip, SIZE_IP6 + SIZE_UDP);
         store_be16(ip, (uint16_t)(0x6000 | tos << 4));
-        store_be16(ip + IPV6_LENGTH, (uint16_t)(UDP_HEADER + length));
+        store_be16(ip + AT_IP6_LENGTH, (uint16_t)(SIZE_UDP + length));
     } else {
-        unsigned total = IPV4_HEADER + UDP_HEADER + length;
+        unsigned total = SIZE_IP4 + SIZE_UDP + length;
         uint32_t sum = outer->sum + total + tos;
 
         sum = (sum >> 16) + (uint16_t)sum;
-        ip = payload - IPV4_HEADER - UDP_HEADER;
-        memcpy(ip, outer->ip, IPV4_HEADER + UDP_HEADER);
+        ip = payload - SIZE_IP4 - SIZE_UDP;
+        memcpy(ip, outer->ip, SIZE_IP4 + SIZE_UDP);
         ip[1] = tos;
-        store_be16(ip + IPV4_LENGTH, (uint16_t)total);
-        store_be16(ip + IPV4_CHECKSUM, (uint16_t) ~(sum + (sum >> 16)));
+        store_be16(ip + AT_IP4_LENGTH, (uint16_t)total);
+        store_be16(ip + AT_IP4_CHECKSUM, (uint16_t) ~(sum + (sum >> 16)));
     }
-    store_be16(payload - UDP_HEADER + UDP_LENGTH, (uint16_t)(UDP_HEADER + length));
+    store_be16(payload - SIZE_UDP + AT_UDP_LENGTH, (uint16_t)(SIZE_UDP + length));
     return ip;
 }
 
@@ -87,12 +87,12 @@ static inline uint8_t *outer_payload(const struct frame *frame, unsigned *length
     unsigned size = outer_size(ip);
 
     if (ip_header_is_v6(ip)
-            ? ip[IPV6_NEXT] != IPPROTO_UDP
-            : ip[0] != IPV4_NO_OPTIONS || ip[IPV4_PROTOCOL] != IPPROTO_UDP ||
-                  (load_be16(ip + IPV4_FRAGMENT) & (IPV4_MORE_FRAGMENTS | IPV4_OFFSET_MASK)))
+            ? ip[AT_IP6_PROTOCOL] != IPPROTO_UDP
+            : ip[0] != IP4_NO_OPTIONS || ip[AT_IP4_PROTOCOL] != IPPROTO_UDP ||
+                  (load_be16(ip + AT_IP4_FRAGMENT) & (IP4_MORE_FRAGMENTS | IP4_OFFSET_MASK)))
         return NULL;
     if (frame->length < size ||
-        load_be16(frame->ip + size - UDP_HEADER + UDP_LENGTH) != frame->length - size + UDP_HEADER)
+        load_be16(frame->ip + size - SIZE_UDP + AT_UDP_LENGTH) != frame->length - size + SIZE_UDP)
         return NULL;
     *length = frame->length - size;
     return frame->ip + size;
@@ -104,14 +104,15 @@ static ALWAYS_INLINE bool outer_matches(const struct outer *outer, const uint8_t
     const uint8_t *ours = outer->ip;
 
     if (ip_header_is_v6(ip))
-        return ip_header_is_v6(ours) && !memcmp(ip + IPV6_SOURCE, ours + IPV6_DESTINATION, 16) &&
-               !memcmp(ip + IPV6_DESTINATION, ours + IPV6_SOURCE, 16) &&
-               !memcmp(ip + IPV6_HEADER, ours + IPV6_HEADER + 2, 2) &&
-               !memcmp(ip + IPV6_HEADER + 2, ours + IPV6_HEADER, 2);
-    return ours[0] == IPV4_NO_OPTIONS && !memcmp(ip + IPV4_SOURCE, ours + IPV4_DESTINATION, 4) &&
-           !memcmp(ip + IPV4_DESTINATION, ours + IPV4_SOURCE, 4) &&
-           !memcmp(ip + IPV4_HEADER, ours + IPV4_HEADER + 2, 2) &&
-           !memcmp(ip + IPV4_HEADER + 2, ours + IPV4_HEADER, 2);
+        return ip_header_is_v6(ours) &&
+               !memcmp(ip + AT_IP6_SOURCE, ours + AT_IP6_DESTINATION, 16) &&
+               !memcmp(ip + AT_IP6_DESTINATION, ours + AT_IP6_SOURCE, 16) &&
+               !memcmp(ip + SIZE_IP6, ours + SIZE_IP6 + 2, 2) &&
+               !memcmp(ip + SIZE_IP6 + 2, ours + SIZE_IP6, 2);
+    return ours[0] == IP4_NO_OPTIONS && !memcmp(ip + AT_IP4_SOURCE, ours + AT_IP4_DESTINATION, 4) &&
+           !memcmp(ip + AT_IP4_DESTINATION, ours + AT_IP4_SOURCE, 4) &&
+           !memcmp(ip + SIZE_IP4, ours + SIZE_IP4 + 2, 2) &&
+           !memcmp(ip + SIZE_IP4 + 2, ours + SIZE_IP4, 2);
 }
 
 // The endpoints of a received datagram.

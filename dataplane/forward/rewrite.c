@@ -23,14 +23,13 @@ static unsigned bytes_from(const struct rte_mbuf *mbuf, const uint8_t *at)
 // The TCP or UDP checksum of an IPv4 packet, if this piece of it has one.
 static uint8_t *transport_checksum(uint8_t *ip, unsigned length)
 {
-    unsigned header = (ip[0] & 0xfU) * 4;
-    unsigned at = header + (ip[IPV4_PROTOCOL] == IPPROTO_TCP ? TCP_CHECKSUM : UDP_CHECKSUM);
+    unsigned header = headers_ip4_size(ip);
+    unsigned at = header + (ip[AT_IP4_PROTOCOL] == IPPROTO_TCP ? AT_TCP_CHECKSUM : AT_UDP_CHECKSUM);
 
-    if (header < IPV4_HEADER || at + 2 > length ||
-        (load_be16(ip + IPV4_FRAGMENT) & IPV4_OFFSET_MASK))
+    if (header < SIZE_IP4 || at + 2 > length || (load_be16(ip + AT_IP4_FRAGMENT) & IP4_OFFSET_MASK))
         return NULL;
-    if (ip[IPV4_PROTOCOL] == IPPROTO_TCP ||
-        (ip[IPV4_PROTOCOL] == IPPROTO_UDP && load_be16(ip + at)))
+    if (ip[AT_IP4_PROTOCOL] == IPPROTO_TCP ||
+        (ip[AT_IP4_PROTOCOL] == IPPROTO_UDP && load_be16(ip + at)))
         return ip + at;
     return NULL;
 }
@@ -53,7 +52,7 @@ void translate_addresses(const struct msg_peer *peer, const struct rte_mbuf *mbu
     for (unsigned i = 0; i < peer->nat_count; i++) {
         const struct nat_rule *rule = &peer->nat[i];
         bool destination = (rule->destination != 0) == outgoing;
-        uint8_t *field = ip + (destination ? IPV4_DESTINATION : IPV4_SOURCE);
+        uint8_t *field = ip + (destination ? AT_IP4_DESTINATION : AT_IP4_SOURCE);
         uint32_t from = outgoing ? rule->network : rule->alias;
         uint32_t to = outgoing ? rule->alias : rule->network;
         uint32_t before = load_be32(field);
@@ -63,11 +62,11 @@ void translate_addresses(const struct msg_peer *peer, const struct rte_mbuf *mbu
             continue;
         done[destination] = true;
         store_be32(field, after);
-        replace_in_checksum(ip + IPV4_CHECKSUM, before, after);
+        replace_in_checksum(ip + AT_IP4_CHECKSUM, before, after);
         if (transport)
             replace_in_checksum(transport, before, after);
     }
-    if (transport && ip[IPV4_PROTOCOL] == IPPROTO_UDP && load_be16(transport) == 0)
+    if (transport && ip[AT_IP4_PROTOCOL] == IPPROTO_UDP && load_be16(transport) == 0)
         store_be16(transport, 0xffff);
 }
 
@@ -84,39 +83,39 @@ struct rte_mbuf *refuse_ipv6(const struct rte_mbuf *mbuf)
     const uint8_t *ip = inner_ip(mbuf);
     unsigned link = (unsigned)(ip - frame);
     unsigned quoted =
-        RTE_MIN(bytes_from(mbuf, ip), (unsigned)IPV6_MINIMUM_MTU - IPV6_HEADER - ICMP_HEADER);
+        RTE_MIN(bytes_from(mbuf, ip), (unsigned)IPV6_MINIMUM_MTU - SIZE_IP6 - ICMP_HEADER);
     unsigned length = ICMP_HEADER + quoted;
     struct rte_mbuf *answer;
     uint8_t *out;
     uint16_t sum;
 
     // RFC 4443: no error about a multicast packet, or about another error.
-    if (ip_header_is_multicast(ip) || (ip[IPV6_NEXT] == IPPROTO_ICMPV6 && quoted > IPV6_HEADER &&
-                                       !(ip[IPV6_HEADER] & ICMP6_INFOMSG_MASK)))
+    if (ip_header_is_multicast(ip) || (ip[AT_IP6_PROTOCOL] == IPPROTO_ICMPV6 && quoted > SIZE_IP6 &&
+                                       !(ip[SIZE_IP6] & ICMP6_INFOMSG_MASK)))
         return NULL;
-    answer = packet_alloc(link + IPV6_HEADER + length);
+    answer = packet_alloc(link + SIZE_IP6 + length);
     if (!answer)
         return NULL;
-    packet_set_size(answer, link + IPV6_HEADER + length);
+    packet_set_size(answer, link + SIZE_IP6 + length);
     out = packet_data(answer);
     if (link) {
         memcpy(out, frame + MAC_SIZE, MAC_SIZE);
         memcpy(out + MAC_SIZE, frame, MAC_SIZE);
-        memcpy(out + ETHER_TYPE, frame + ETHER_TYPE, link - ETHER_TYPE);
+        memcpy(out + AT_ETHER_TYPE, frame + AT_ETHER_TYPE, link - AT_ETHER_TYPE);
         out += link;
     }
-    memset(out, 0, IPV6_HEADER + ICMP_HEADER);
+    memset(out, 0, SIZE_IP6 + ICMP_HEADER);
     out[0] = 0x60;
-    store_be16(out + IPV6_LENGTH, (uint16_t)length);
-    out[IPV6_NEXT] = IPPROTO_ICMPV6;
-    out[IPV6_HOPS] = 64;
-    store_be16(out + IPV6_SOURCE, 0xfe80); // fe80::7, as OpenVPN's manual has it
-    out[IPV6_SOURCE + 15] = 7;
-    memcpy(out + IPV6_DESTINATION, ip + IPV6_SOURCE, 16);
-    out[IPV6_HEADER] = ICMP6_DST_UNREACH;
-    memcpy(out + IPV6_HEADER + ICMP_HEADER, ip, quoted);
+    store_be16(out + AT_IP6_LENGTH, (uint16_t)length);
+    out[AT_IP6_PROTOCOL] = IPPROTO_ICMPV6;
+    out[AT_IP6_HOPS] = 64;
+    store_be16(out + AT_IP6_SOURCE, 0xfe80); // fe80::7, as OpenVPN's manual has it
+    out[AT_IP6_SOURCE + 15] = 7;
+    memcpy(out + AT_IP6_DESTINATION, ip + AT_IP6_SOURCE, 16);
+    out[SIZE_IP6] = ICMP6_DST_UNREACH;
+    memcpy(out + SIZE_IP6 + ICMP_HEADER, ip, quoted);
     sum = checksum_finish(checksum_pseudo(out, IPPROTO_ICMPV6, length) +
-                          checksum_sum(out + IPV6_HEADER, length));
-    memcpy(out + IPV6_HEADER + 2, &sum, sizeof(sum));
+                          checksum_sum(out + SIZE_IP6, length));
+    memcpy(out + SIZE_IP6 + 2, &sum, sizeof(sum));
     return answer;
 }

@@ -17,8 +17,8 @@ static inline bool router_source_is_own(struct worker *worker, const struct peer
                                         const uint8_t *ip)
 {
     if (ip_header_is_v6(ip)
-            ? memcmp(ip + IPV6_SOURCE, &peer->own_v6, 16) == 0 && ip_is_set(&peer->own_v6)
-            : memcmp(ip + IPV4_SOURCE, &peer->own_v4, 4) == 0 && peer->own_v4)
+            ? memcmp(ip + AT_IP6_SOURCE, &peer->own_v6, 16) == 0 && ip_is_set(&peer->own_v6)
+            : memcmp(ip + AT_IP4_SOURCE, &peer->own_v4, 4) == 0 && peer->own_v4)
         return true;
     return router_owner(&worker->source, ip_header_source(ip)) == peer_handle(peer->ref);
 }

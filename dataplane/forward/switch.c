@@ -51,13 +51,13 @@ static int strip_tag(struct rte_mbuf *mbuf)
     uint8_t *data = packet_data(mbuf);
     int vlan;
 
-    if (load_be16(data + ETHER_TYPE) != ETHERTYPE_VLAN)
+    if (load_be16(data + AT_ETHER_TYPE) != ETHERTYPE_VLAN)
         return 0;
     if (mbuf->data_len < ETH_HLEN + VLAN_TAG ||
-        load_be16(data + ETHER_TYPE + VLAN_TAG) == ETHERTYPE_VLAN)
+        load_be16(data + AT_ETHER_TYPE + VLAN_TAG) == ETHERTYPE_VLAN)
         return -1;
     vlan = load_be16(data + ETH_HLEN) & VLAN_ID_MASK;
-    memmove(data + VLAN_TAG, data, ETHER_TYPE);
+    memmove(data + VLAN_TAG, data, AT_ETHER_TYPE);
     packet_place(mbuf, data + VLAN_TAG, mbuf->data_len - VLAN_TAG);
     return vlan;
 }
@@ -73,8 +73,8 @@ static void to_host(struct worker *worker, struct rte_mbuf *mbuf, unsigned vlan)
     }
     if (mode == VLAN_ACCEPT_TAGGED ||
         (mode == VLAN_ACCEPT_ALL && vlan != dataplane.settings.vlan)) {
-        memmove(data, data + VLAN_TAG, ETHER_TYPE);
-        store_be16(data + ETHER_TYPE, ETHERTYPE_VLAN);
+        memmove(data, data + VLAN_TAG, AT_ETHER_TYPE);
+        store_be16(data + AT_ETHER_TYPE, ETHERTYPE_VLAN);
         store_be16(data + ETH_HLEN, (uint16_t)vlan);
         packet_place(mbuf, data, mbuf->data_len + VLAN_TAG);
     }

@@ -9,16 +9,23 @@
 #include "dataplane/host/checksum.h"
 
 enum {
+    AT_ETHER_TYPE = 12,
+
     AT_IP4_LENGTH = 2,
     AT_IP4_ID = 4,
     AT_IP4_FRAGMENT = 6,
+    AT_IP4_TTL = 8,
     AT_IP4_PROTOCOL = 9,
     AT_IP4_CHECKSUM = 10,
     AT_IP4_SOURCE = 12,
+    AT_IP4_DESTINATION = 16,
     SIZE_IP4 = 20,
 
     AT_IP6_LENGTH = 4,
     AT_IP6_PROTOCOL = 6,
+    AT_IP6_HOPS = 7,
+    AT_IP6_SOURCE = 8,
+    AT_IP6_DESTINATION = 24,
     SIZE_IP6 = 40,
 
     AT_TCP_SEQUENCE = 4,
@@ -44,7 +51,9 @@ enum {
 };
 
 #define IP4_DONT_FRAGMENT 0x4000
+#define IP4_MORE_FRAGMENTS 0x2000
 #define IP4_OFFSET_MASK 0x1fff
+#define IP4_NO_OPTIONS 0x45 // the first byte of such a header
 
 // Linux 6.2 added it.
 #define GSO_UDP_SEGMENTS 5

@@ -75,31 +75,31 @@ static void the_ipv4_checksum_holds_for_every_length(void **state)
 
     for (unsigned length = 0; length <= PAYLOAD; length++) {
         build(&path, false, 0, length, (uint8_t)length);
-        assert_int_equal(checksum_finish(checksum_sum(path.ip, IPV4_HEADER)), 0);
+        assert_int_equal(checksum_finish(checksum_sum(path.ip, SIZE_IP4)), 0);
     }
 }
 
 static void fragments_fit_the_path_and_cover_the_datagram(void **state)
 {
     for (unsigned ipv6 = 0; ipv6 < 2; ipv6++) {
-        unsigned header = ipv6 ? IPV6_HEADER + 8 : IPV4_HEADER, offset = 0, size;
+        unsigned header = ipv6 ? SIZE_IP6 + 8 : SIZE_IP4, offset = 0, size;
         uint8_t piece[1280];
         struct path path;
 
         build(&path, ipv6, 0, PAYLOAD, 0);
         while ((size = outer_fragment(piece, path.ip, offset, sizeof(piece), 9))) {
-            uint16_t field = load_be16(piece + (ipv6 ? IPV6_HEADER + 2 : IPV4_FRAGMENT));
-            bool more = offset + size - header < UDP_HEADER + PAYLOAD;
+            uint16_t field = load_be16(piece + (ipv6 ? SIZE_IP6 + 2 : AT_IP4_FRAGMENT));
+            bool more = offset + size - header < SIZE_UDP + PAYLOAD;
             unsigned length;
 
             assert_int_equal(ip_header_total(piece), size);
             assert_int_equal(field, ipv6 ? offset | more : offset / 8 | (more ? 0x2000U : 0));
-            assert_memory_equal(piece + header, path.buffer + OUTER_MAX - UDP_HEADER + offset,
+            assert_memory_equal(piece + header, path.buffer + OUTER_MAX - SIZE_UDP + offset,
                                 size - header);
             assert_null(outer_payload(&(struct frame){piece, size}, &length));
             offset += size - header;
         }
-        assert_int_equal(offset, UDP_HEADER + PAYLOAD);
+        assert_int_equal(offset, SIZE_UDP + PAYLOAD);
     }
 }
 
@@ -110,7 +110,7 @@ static void a_mapped_ipv6_address_cannot_pass_for_ipv4(void **state)
 
     build(&path, true, 0, 10, 0);
     assert_true(ip_header_is_sound(path.ip, 58));
-    memcpy(path.ip + IPV6_SOURCE, &mapped, sizeof(mapped));
+    memcpy(path.ip + AT_IP6_SOURCE, &mapped, sizeof(mapped));
     assert_false(ip_header_is_sound(path.ip, 58));
 }
 
