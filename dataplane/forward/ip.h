@@ -6,6 +6,7 @@
 
 #define VLAN_TAG 4
 #define VLAN_ID_MASK 0xfff
+#define IPV6_FRAGMENT_HEADER 8
 
 static inline bool ip_header_is_v6(const uint8_t *ip)
 {
