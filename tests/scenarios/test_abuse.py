@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from harness import (PENSTOCK, SERVER_INNER, SERVER_OUTER, STOCK, Capture, Roles, inject, ping,
-                     wait_for)
+                     wait_for, wait_reachable)
 from harness.paths import ip_counter, wait_path
 
 AS_SERVER = Roles(PENSTOCK, STOCK)
@@ -33,12 +33,14 @@ def test_a_client_that_moves_with_every_packet_is_heard_but_not_followed(lab):
     t.router.drop_forwarded("udp sport != 20000-20999")
     with Capture(t.client.host) as capture:
         ping(t.client.host, SERVER_INNER, 100, interval=0.002, timeout=0.1, options="-l 100")
-    held = [packet for packet in capture.datagrams(outgoing=True) if len(packet.payload) > 84]
+    held = [one for one in capture.datagrams(outgoing=True) if len(one.payload) > 84][:100]
     assert len(held) >= 50
     before = ip_counter(t.server.host, "IcmpInEchos")
     inject(t.client.host, *(replace(one, source_port=20000 + i) for i, one in enumerate(held)))
     wait_for(lambda: ip_counter(t.server.host, "IcmpInEchos") == before + len(held), "every ping")
-    t.server.wait_log("floated")
+    t.router.drop_forwarded(None)
+    wait_reachable(t.client.host, SERVER_INNER)
+    t.server.wait_log(f"floated .* to {held[0].source}:{held[0].source_port}")
     assert t.server.count("floated") < len(held) / 2
 
 
