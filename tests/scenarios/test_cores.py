@@ -66,7 +66,8 @@ def test_peers_spread_over_the_workers_and_every_queue_is_served(lab):
     with fast_path(server), concurrent.futures.ThreadPoolExecutor() as pool:
         list(pool.map(lambda n: transfer(hosts[n], hosts[n - 1], clients[n - 1].address(), 500_000),
                       range(4)))
-    counts = dict(re.findall(r"rx_queue_(\d+)_xdp_redirect: (\d+)", server_host.run("ethtool -S eth0").stdout))
+    statistics = server_host.run("ethtool -S eth0").stdout
+    counts = dict(re.findall(r"rx_queue_(\d+)_xdp_redirect: (\d+)", statistics))
     assert len(counts) == 8 and all(int(count) >= 12 for count in counts.values()), counts
     assert all(worker["sent_packets"] > 500 for worker in server.status()["workers"])
 

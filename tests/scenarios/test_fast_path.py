@@ -58,7 +58,9 @@ def test_replayed_damaged_and_truncated_packets_stay_out(lab, roles):
             return dataclasses.replace(good, payload=payload)
 
         def flipped(at):
-            return changed(good.payload[:at] + bytes([good.payload[at] ^ 1]) + good.payload[at + 1:])
+            payload = bytearray(good.payload)
+            payload[at] ^= 1
+            return changed(bytes(payload))
 
         cases = {
             "replay": [good] * 5,
@@ -87,7 +89,8 @@ def test_replayed_damaged_and_truncated_packets_stay_out(lab, roles):
 def test_a_client_cannot_send_from_an_address_that_is_not_its_own(lab, version, forged):
     server_host, hosts = lab.switched(2)
     server = lab.server(PENSTOCK, server_host, DUAL_STACK)
-    liar, other = (lab.client(STOCK, host, identity=f"client{n}") for n, host in enumerate(hosts, 1))
+    liar, other = (lab.client(STOCK, host, identity=f"client{n}")
+                   for n, host in enumerate(hosts, 1))
     assert other.address() == "10.8.0.3"
     target = server.address(version)
     wait_reachable(liar.host, target)
@@ -152,7 +155,8 @@ def test_it_sleeps_when_idle_and_polls_under_load(lab):
     assert idle["sleeps"] - before["sleeps"] < 20
     iperf(t.client.host, t.server.host, SERVER_INNER)
     loaded = worker()
-    assert loaded["received_packets"] - idle["received_packets"] > 3 * (loaded["sleeps"] - idle["sleeps"])
+    packets, sleeps = (loaded[name] - idle[name] for name in ("received_packets", "sleeps"))
+    assert packets > 3 * sleeps
 
 
 def test_the_socket_fallback_carries_traffic_and_says_so(lab, roles):

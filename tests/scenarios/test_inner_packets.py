@@ -12,7 +12,8 @@ def test_client_nat_translates_both_addresses_and_their_checksums(lab):
         client-nat snat 192.168.0.0 255.255.0.0 10.64.0.0
         client-nat dnat 172.16.5.0 255.255.255.0 10.8.0.0
     """)
-    t.client.host.ip("address add 192.168.3.4 dev lo", "route add 172.16.5.0/24 dev tun0 src 192.168.3.4")
+    t.client.host.ip("address add 192.168.3.4 dev lo",
+                     "route add 172.16.5.0/24 dev tun0 src 192.168.3.4")
     wait_reachable(t.client.host, "172.16.5.1")
     with t.server.host.socket() as listener, t.client.host.socket() as near:
         listener.bind((SERVER_INNER, 7000))

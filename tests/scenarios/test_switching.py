@@ -2,8 +2,8 @@
 
 import pytest
 
-from harness import (PENSTOCK, SERVER_INNER, STOCK, Capture, fast_path, inject, ping, transfer,
-                     wait_for, wait_reachable)
+from harness import (PENSTOCK, SERVER_INNER, STOCK, Capture, fast_path, inject, link, ping,
+                     transfer, wait_for, wait_reachable)
 
 BROADCAST = b"\xff" * 6
 EXPERIMENTAL = b"\x88\xb5"
@@ -87,3 +87,29 @@ def test_vlans_keep_clients_apart_and_are_tagged_towards_the_host(lab, kind):
     assert seen(at_b, b"to-20") == [frame(BROADCAST, mac(8), b"to-20")]
     assert not seen(at_b, b"to-10") and not seen(at_a, b"to-20") and not seen(at_a, b"from-b")
     assert not seen(host, b"hopping") and not seen(at_a, b"hopping")
+
+
+def test_a_bridged_client_gets_its_address_from_a_dhcp_server_on_the_lan(lab):
+    server_host, client_host = lab.pair()
+    lan = lab.host("lan")
+    link(server_host, "", lan, "10.9.0.1/24", a_name="lan0")
+    server = lab.server(PENSTOCK, server_host, "dev tap0\n-server\n-topology\nserver-bridge")
+    server_host.bridge("br0", "tap0", "lan0")
+    leases = lab.write("leases", "")
+    lab.start(lan, "busybox", "udhcpd", "-f", lab.write("udhcpd.conf", f"""
+        interface eth0
+        start 10.9.0.77
+        end 10.9.0.77
+        lease_file {leases}
+        pidfile {lab.directory}/udhcpd.pid
+    """))
+    configure = lab.write("configure", """
+        #!/bin/sh
+        [ "$1" != bound ] || ip address add "$ip/24" dev "$interface"
+    """, 0o755)
+    client = lab.client(STOCK, client_host, "dev tap")
+    client_host.ip("link set tap0 up")
+    with fast_path(server):
+        client_host.run(f"busybox udhcpc -f -q -n -t 20 -T 1 -i tap0 -s {configure}")
+        assert client.address() == "10.9.0.77"
+        transfer(client_host, lan, "10.9.0.1", 500_000)
