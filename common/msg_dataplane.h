@@ -63,8 +63,7 @@ struct msg_dp_start {
     uint32_t vlan;          // the server's own vlan-pvid
     uint32_t stale_seconds; // stale-routes-check: forget a MAC unused for this long; 0 for never
     uint32_t max_peers;
-    uint32_t max_mtu;       // the largest tun-mtu that may come into use
-    uint32_t replay_window; // as configured; the dataplane never goes below its own minimum
+    uint32_t max_mtu; // the largest tun-mtu that may come into use
     uint32_t worker_count;
     int32_t cpus[MAX_WORKERS]; // -1 for a thread that is not pinned
     uint32_t dpdk_count;       // these become ports 0 and up

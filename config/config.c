@@ -42,8 +42,6 @@ static const struct config defaults = {
         {
             .cipher = CIPHER_BF_CBC,
             .auth = DIGEST_SHA1,
-            .replay_window = 64,
-            .replay_time = 15,
             .peer_id = WIRE_PEER_ID_NONE,
         },
     .server =

@@ -328,7 +328,6 @@ struct config_data {
     enum wire_framing framing;
     enum config_allow_compression allow_compression;
     bool compress_migrate;
-    int replay_window, replay_time; // 64, 15
     const char *replay_persist;
     uint32_t peer_id;        // pushed; WIRE_PEER_ID_NONE otherwise
     unsigned protocol_flags; // pushed; enum config_protocol_flag

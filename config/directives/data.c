@@ -108,14 +108,6 @@ static void set_allow_compression(struct parser *parser, const struct line *line
         parser->config->data.allow_compression = (unsigned)index;
 }
 
-static void set_replay_window(struct parser *parser, const struct line *line)
-{
-    struct config_data *data = &parser->config->data;
-
-    if (parse_number(parser, line->args[0], 0, 65536, &data->replay_window) && line->count > 1)
-        parse_number(parser, line->args[1], 0, 600, &data->replay_time);
-}
-
 static void set_compat_mode(struct parser *parser, const struct line *line)
 {
     char text[16], *rest = text, *part;
@@ -174,8 +166,6 @@ const struct directive data_directives[] = {
      "asym only decompresses, and is the default once a framing is set; otherwise no."},
     {"compat-mode", "VERSION", 0, CALL(set_compat_mode),
      "Take the cipher, compression and TLS defaults of an older OpenVPN."},
-    {"replay-window", "PACKETS [SECONDS]", 0, CALL(set_replay_window),
-     "How late a packet may be. The dataplane's own minimum applies."},
     {"replay-persist", "FILE", 0, STRING(data.replay_persist),
      "With secret: remember accepted packet ids across restarts."},
     {"peer-id", "NUMBER", PUSHED | NOT_IN_FILE, CALL(set_peer_id),

@@ -14,6 +14,8 @@ const struct directive ignored_directives[] = {
     {"socket-flags", "...", 0, IGNORED, "Its only flag, TCP_NODELAY, is always set."},
     {"tcp-queue-limit", "...", 0, IGNORED,
      "A TCP peer's queue is bounded in bytes, from a budget that all peers share."},
+    {"replay-window", "...", 0, IGNORED,
+     "No packet is ever accepted twice, and one may be up to 4,032 packets late."},
     {"mute-replay-warnings", "...", 0, IGNORED, "Replayed packets are counted, and never logged."},
     {"engine", "...", 0, IGNORED,
      "Data packets use the CPU's own instructions, and keys come from files or PKCS#11."},

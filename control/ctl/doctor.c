@@ -43,7 +43,8 @@ static const struct remedy drop_remedies[] = {
     {"handoff_full", "give the workers cores that nothing else uses, with `dataplane-cores`"},
     {"no_buffer", "something holds packets for long: look for a stalled port or TCP client"},
     {"stream_full", "a TCP peer's link is full: use `proto udp`, or `shaper`"},
-    {"replay", "the path reorders or repeats packets: raise `replay-window`, or avoid that path"},
+    {"replay",
+     "the path reorders or repeats packets: look for a loop, or for links that share one flow"},
     {"too_big", "set the same `tun-mtu` at both ends"},
     {"shaper", "raise or remove `shaper`"},
 };

@@ -69,7 +69,6 @@ static void send_start(struct supervisor *supervisor)
         .stale_seconds = (uint32_t)config->server.stale_routes_age,
         .max_peers = supervisor->peers.max_peers,
         .max_mtu = dataplane->max_mtu,
-        .replay_window = (uint32_t)config->data.replay_window,
         .worker_count = dataplane->worker_count,
         .dpdk_count = settings->dpdk_ports.count,
     };
