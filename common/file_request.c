@@ -19,6 +19,7 @@ union one_fd {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static int supervisor = -1;
 static uint32_t last_id;
+static _Thread_local bool thread_is_reloading;
 
 int file_request_send(int channel, const struct file_request *request, int fd)
 {
@@ -66,6 +67,11 @@ void file_request_init(int channel)
     supervisor = channel;
 }
 
+void file_request_set_reloading(bool reloading)
+{
+    thread_is_reloading = reloading;
+}
+
 static int set_name(struct file_request *request, const char *name)
 {
     size_t size = name ? strlen(name) : 0;
@@ -102,7 +108,7 @@ static int await_answer(uint32_t id)
 
 int file_request_open(enum file_kind kind, const char *name)
 {
-    struct file_request request = {.kind = kind};
+    struct file_request request = {.kind = kind, .reloading = thread_is_reloading};
     int result = set_name(&request, name);
 
     if (result)

@@ -2,6 +2,7 @@
 // the supervisor, by kind and checked name, on a socket kept for that.
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -30,6 +31,7 @@ struct file_request {
     uint32_t kind;
     int32_t error; // in the answer
     uint32_t replace;
+    uint32_t reloading; // the path is that of the configuration that is being reloaded
     char name[FILE_NAME_MAX + 1];
 };
 
@@ -39,6 +41,9 @@ void file_request_init(int channel);
 // Like open(), and as quick: returns a descriptor of a regular file, or a negative errno. Only
 // -ENOENT means that the file is not there. `name` may be NULL. Any thread may call it.
 int file_request_open(enum file_kind kind, const char *name);
+
+// While set, this thread opens the files that the configuration of a MSG_RELOAD names.
+void file_request_set_reloading(bool reloading);
 
 // Has the file replaced atomically, without waiting. The supervisor logs a failure to write.
 int file_request_replace(enum file_kind kind, const char *name, const void *text, size_t size);

@@ -42,6 +42,7 @@ struct config {
     struct config_tool tool;
 
     CONFIG_LIST(struct config_message) messages; // every error and warning from loading
+    const char *first_client_error; // from config_apply_client(): "ccd/alice:2: cause", or NULL
     bool incomplete;
     struct config_store *store;
 };

@@ -24,6 +24,9 @@ static void emit(struct parser *parser, enum log_level level, const char *text)
 
         STORE_APPEND(parser->store, parser->config->messages, message);
     } else {
+        if (parser->source == SOURCE_CLIENT && level == LEVEL_ERROR &&
+            parser->config->first_client_error == NULL)
+            parser->config->first_client_error = store_string(parser->store, text);
         log_write(parser->unworkable ? LEVEL_ERROR : LEVEL_WARNING, "%s", text);
     }
 }

@@ -17,7 +17,7 @@ struct evbuffer;
 struct tunnel;
 struct tunnel_saved;
 
-// A multi-client server, or a daemon with one peer. Only `status` may be NULL.
+// A multi-client server, or a daemon with one peer. `check_reload` and `status` may be NULL.
 struct role {
     // Checks the configuration and sets control->role_state; control->tls is there already. It may
     // ask the supervisor for files only. Returns 0, or a negative errno after logging the cause.
@@ -32,6 +32,9 @@ struct role {
     void (*restart)(struct control *control, const char *reason);
     // Take leave of the peers, then call control_stopped(). Only after `start`, and only once.
     void (*stop)(struct control *control);
+    // The last chance to refuse a reload to `config`. Returns 0, and `reload` follows at once; or a
+    // negative errno after logging an error, with nothing changed.
+    int (*check_reload)(struct control *control, const struct config *config);
     // control->config and control->tls are new. The old ones are freed when this returns, so put
     // the new context in every session_params. Tunnels that are now revoked end by themselves.
     void (*reload)(struct control *control);

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdio.h>
 
+#include "common/file_request.h"
 #include "control/auth/tls.h"
 #include "control/keyring.h"
 #include "control/log_limit.h"
@@ -32,7 +33,10 @@ static int load(struct control *control, int snapshot, struct config **config,
         log_error("Cannot read the new configuration: %s", strerror(-error));
         return error;
     }
-    return keyring_rebuild(control, *config, tls);
+    error = keyring_rebuild(control, *config, tls);
+    if (!error && control->role->check_reload)
+        error = control->role->check_reload(control, *config);
+    return error;
 }
 
 void reload_handle(void *control, struct ipc_message *message)
@@ -43,6 +47,7 @@ void reload_handle(void *control, struct ipc_message *message)
     struct msg_answer answer = {0};
 
     first_error[0] = '\0';
+    file_request_set_reloading(true);
     log_set_sink(note_error);
     answer.error = -load(self, message->fd_count ? message->fds[0] : -1, &config, &tls);
     log_set_sink(log_limited);
@@ -57,6 +62,7 @@ void reload_handle(void *control, struct ipc_message *message)
         self->role->reload(self);
         tunnels_end_revoked(self);
     }
+    file_request_set_reloading(false);
     if (tls)
         tls_context_free(tls);
     config_free(config);

@@ -156,15 +156,39 @@ static void server_start(struct control *control)
         listen_start(control->role_state);
 }
 
+static bool is_connected(const struct instance *instance)
+{
+    return instance->admitted && !instance->retired;
+}
+
+// Each file is read once, so that what is applied is what was checked.
+static int server_check_reload(struct control *control, const struct config *config)
+{
+    struct server *server = control->role_state;
+    struct instance *instance;
+    int error = 0;
+
+    TAILQ_FOREACH (instance, &server->instances, next)
+        if (!error && is_connected(instance))
+            error = settings_stage(instance, config);
+    if (error) {
+        TAILQ_FOREACH (instance, &server->instances, next)
+            settings_unstage(instance);
+    }
+    return error;
+}
+
 static void server_reload(struct control *control)
 {
     struct server *server = control->role_state;
     struct instance *instance;
 
     server->params.tls = control->tls;
-    TAILQ_FOREACH (instance, &server->instances, next)
-        if (instance->admitted && !instance->retired)
+    TAILQ_FOREACH (instance, &server->instances, next) {
+        if (is_connected(instance))
             settings_reload(instance);
+        settings_unstage(instance);
+    }
 }
 
 static int server_prepare(struct control *control)
@@ -229,6 +253,7 @@ const struct role server_role = {
     .start = server_start,
     .restart = server_restart,
     .stop = server_stop,
+    .check_reload = server_check_reload,
     .reload = server_reload,
     .status = report_status,
     .destroy = server_destroy,

@@ -74,6 +74,7 @@ struct instance {
     struct server *server;
     struct tunnel *tunnel; // NULL once closed
     struct config *config; // its own copy
+    struct config *staged; // the next one, during a reload; NULL if it must leave
     TAILQ_ENTRY(instance) next, next_caller;
     struct event *timer; // renews its token, and frees it once it is closed
 
@@ -183,7 +184,11 @@ void scripts_unlearn(struct instance *instance, const struct route_key *key);
 int settings_apply_file(const struct instance *instance, struct config *config);
 int settings_check_exclusive(const struct instance *instance);
 int settings_apply_text(struct config *config, const char *name, const char *text);
-// Gives a connected client what a reload has changed for it, or ends it.
+// Reads a connected client's file for a reload to `base`, and changes only `staged`. Returns 0, or
+// a negative errno after logging an error, if the file cannot be read or has a bad line.
+int settings_stage(struct instance *instance, const struct config *base);
+void settings_unstage(struct instance *instance);
+// Gives a connected client what was staged for it, or ends it.
 void settings_reload(struct instance *instance);
 
 // ---- addresses.c ----

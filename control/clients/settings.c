@@ -104,30 +104,52 @@ static bool wants_other_address(const struct instance *instance, const struct co
             !ip_equal(&wants->ifconfig_ipv6_local.addr, &has->ipv6.addr));
 }
 
-void settings_reload(struct instance *instance)
+int settings_stage(struct instance *instance, const struct config *base)
 {
-    struct config *config = config_copy(instance->server->control->config, 0);
+    struct config *config = config_copy(base, 0);
     int error = config ? settings_apply_file(instance, config) : -ENOMEM;
 
+    instance->staged = config;
+    if (config && config->first_client_error) {
+        log_error("%s", config->first_client_error);
+        return -EINVAL;
+    }
     if (!error && instance->granted)
         error = settings_apply_text(config, "client-connect", instance->granted);
-    if (error == -ENOENT ||
-        (!error && (config->instance.disable || wants_other_address(instance, config)))) {
+    if (error && error != -ENOENT) {
+        log_error("Cannot read the file for '%s' in client-config-dir: %s",
+                  file_name_of(instance).text, strerror(-error));
+        return error;
+    }
+    if (error || config->instance.disable || wants_other_address(instance, config))
+        settings_unstage(instance);
+    return 0;
+}
+
+void settings_unstage(struct instance *instance)
+{
+    config_free(instance->staged);
+    instance->staged = NULL;
+}
+
+void settings_reload(struct instance *instance)
+{
+    struct config *config = instance->staged, *old = instance->config;
+
+    if (!config) {
         log_notice("%sIts file in client-config-dir no longer allows this connection",
                    instance->tunnel->name);
         instance_dismiss(instance, "RESTART");
-    } else if (!error) {
-        struct config *old = instance->config;
-
-        // The client keeps to what it was pushed.
-        config->timers = old->timers;
-        config->data.framing = old->data.framing;
-        config->data.compress_migrate = old->data.compress_migrate;
-        instance->tunnel->config = instance->config = config;
-        config = old;
-        tunnel_update(instance->tunnel);
-        routes_update(instance);
-        tunnel_save(instance->tunnel);
+        return;
     }
-    config_free(config);
+    // The client keeps to what it was pushed.
+    config->timers = old->timers;
+    config->data.framing = old->data.framing;
+    config->data.compress_migrate = old->data.compress_migrate;
+    instance->tunnel->config = instance->config = config;
+    instance->staged = NULL;
+    tunnel_update(instance->tunnel);
+    routes_update(instance);
+    tunnel_save(instance->tunnel);
+    config_free(old);
 }

@@ -213,6 +213,7 @@ int control_init(struct supervisor *supervisor)
     if (account_sandbox(&child->sandbox, &supervisor->config->process, SANDBOX_CONTROL) < 0)
         return -EINVAL;
     control->files.config = &supervisor->config;
+    control->files.new_config = &control->new_config;
     control->resolver =
         (struct resolver){supervisor->base, child->sandbox, request_resolved, supervisor};
     control->resolver.sandbox.chroot[0] = '\0';

@@ -267,10 +267,16 @@ static bool was_named(struct evbuffer *includes, const char *name)
     return false;
 }
 
+static const struct config *config_for(const struct files *files,
+                                       const struct file_request *request)
+{
+    return request->reloading && *files->new_config ? *files->new_config : *files->config;
+}
+
 static int include_path(char path[PATH_MAX], const struct files *files,
                         const struct file_request *request)
 {
-    const struct config *config = *files->config;
+    const struct config *config = config_for(files, request);
     const char *root = config->process.chroot, *folder = config->server.client_config_dir;
     char written[PATH_MAX], inside[PATH_MAX];
 
@@ -293,8 +299,9 @@ static int serve_one(struct files *files, int channel)
 
     if (result)
         return result;
-    result = request.kind == FILE_CLIENT_INCLUDE ? include_path(path, files, &request)
-                                                 : files_path(path, *files->config, &request);
+    result = request.kind == FILE_CLIENT_INCLUDE
+                 ? include_path(path, files, &request)
+                 : files_path(path, config_for(files, &request), &request);
     if (request.replace && !result)
         replace_file(path, request.kind, fd);
     if (fd >= 0)

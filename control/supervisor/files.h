@@ -9,7 +9,8 @@ struct config;
 struct event_base;
 
 struct files {
-    struct config *const *config; // follows a reload
+    struct config *const *config;     // follows a reload
+    struct config *const *new_config; // leads to NULL but during a reload
     struct event *readable;
     struct evbuffer *includes; // the `config` lines' paths in the latest per-client file, NUL-ended
 };

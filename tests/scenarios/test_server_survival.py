@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from harness import (PENSTOCK, READY, SERVER_INNER, SERVER_OUTER, STOCK, Roles, Tunnel, UdpStream,
-                     ping, wait_for)
+                     ping, wait_for, wait_reachable)
 from harness.status import STATUS, read_status, wait_clients
 
 AS_SERVER = Roles(PENSTOCK, STOCK)
@@ -186,6 +186,42 @@ def test_a_reload_applies_per_client_files_and_revocation_to_connected_clients(l
     stream.assert_perfect()
     assert ping(host, "10.40.0.1") and not ping(host, "10.30.0.1", 2, timeout=1).received
     assert staying.count(READY) == revoked.count(READY) == 1
+
+
+def test_a_reload_with_a_bad_per_client_file_changes_nothing_for_any_client(lab):
+    lab.write("ccd/client2", "iroute 10.30.0.0 255.255.0.0\n")
+    host, hosts = lab.switched(2)
+    hosts[1].ip("address add 10.30.0.1/32 dev lo")
+    server = lab.server(PENSTOCK, host, "client-config-dir ccd\nroute 10.30.0.0 255.255.0.0")
+    first = lab.client(STOCK, hosts[0])
+    lab.client(STOCK, hosts[1], identity="client2")
+
+    def refusal():
+        result = server.ctl("reload", check=False)
+        assert result.returncode == 1
+        assert ping(host, "10.30.0.1") and ping(hosts[0], SERVER_INNER)
+        return result.stderr
+    lab.write("ccd/client1", "disable\n")
+    bad = lab.write("ccd/client2", "# moved\niroute 10.40.0.0 255.0.255.0\n")
+    assert re.search(r"ccd/client2:2: iroute: .*255\.0\.255\.0", refusal())
+    bad.unlink()
+    bad.mkdir()
+    assert re.search("client2.*Is a directory", refusal())
+
+    bad.rmdir()
+    server.ctl("reload")
+    first.wait_log("server-pushed-connection-reset")
+
+
+def test_a_reload_reads_per_client_files_where_the_new_configuration_says(lab):
+    tunnel = lab.tunnel(AS_SERVER, "route 10.30.0.0 255.255.0.0")
+    tunnel.client.host.ip("address add 10.30.0.1/32 dev lo")
+    lab.write("ccd/client1", "iroute 10.30.0.0 255.255.0.0\n")
+    with tunnel.server.config_file.open("a") as config:
+        config.write("client-config-dir ccd\nccd-exclusive\n")
+    tunnel.server.ctl("reload")
+    wait_reachable(tunnel.server.host, "10.30.0.1")
+    assert not tunnel.client.count("process restarting")
 
 
 def test_a_server_out_of_descriptors_says_so_and_recovers(lab):
