@@ -15,6 +15,7 @@ struct saved_attempt {
     struct endpoint first_hop;
     struct endpoint address; // as in remotes_address()
     struct msg_socket_open socket;
+    uint64_t hook_client;
 };
 
 static bool uses_tls(const struct attempt *attempt)
@@ -230,6 +231,7 @@ static void on_save(struct tunnel *tunnel, struct msg_peer_record *record, struc
         .authenticated = attempt->authenticated,
         .first_hop = attempt->first_hop,
         .socket = *dial_socket(attempt->dial),
+        .hook_client = tunnel->hook_client,
     };
 
     if (remotes_address(remotes))
@@ -265,6 +267,15 @@ static void on_ended(struct tunnel *tunnel, enum tunnel_end why)
         client_retry(client, tunnel_end_name(why));
 }
 
+// Plugins keep a context for each number, which ends with its tunnel. The clock keeps this
+// process's numbers above those of any that it replaces.
+static uint64_t next_hook_client(struct client *client)
+{
+    if (!client->last_hook_client)
+        client->last_hook_client = clock_ms() << 16;
+    return ++client->last_hook_client;
+}
+
 struct tunnel *attempt_new_tunnel(struct attempt *attempt)
 {
     static const struct tunnel_ops ops = {
@@ -281,6 +292,7 @@ struct tunnel *attempt_new_tunnel(struct attempt *attempt)
 
     if (!tunnel)
         control_out_of_memory();
+    tunnel->hook_client = next_hook_client(attempt->client);
     return tunnel;
 }
 
@@ -428,6 +440,7 @@ void attempt_free(struct attempt *attempt)
     dial_free(attempt->dial);
     if (attempt->gate)
         gate_free(attempt->gate);
+    limits_free(attempt->limits);
     session_params_clear(&attempt->params);
     timer_free(attempt->patience);
     timer_free(attempt->push_timer);
@@ -477,5 +490,6 @@ int attempt_restore(struct client *client, const struct tunnel_saved *record)
     attempt->first_hop = saved->first_hop;
     attempt->socket = saved->socket;
     attempt->tunnel = attempt_new_tunnel(attempt);
+    attempt->tunnel->hook_client = saved->hook_client;
     return tunnel_restore(attempt->tunnel, uses_tls(attempt) ? &attempt->params : NULL, record);
 }

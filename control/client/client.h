@@ -14,7 +14,7 @@
 #include "control/clients/limits.h"
 #include "control/tunnel.h"
 
-#define MAX_CALLERS 8
+#define MAX_CALLERS 32
 
 struct client {
     struct control *control;
@@ -25,6 +25,7 @@ struct client {
     struct event *pause;
     bool has_device;
     uint64_t replay_floor; // for replay-persist
+    uint64_t last_hook_client;
 
     // How to go on when this attempt has ended.
     enum remote_advance advance;
@@ -63,9 +64,8 @@ struct attempt {
 
     // Without. Callers are tunnels in their first handshake, which displace nothing until it ends.
     struct gate *gate;
-    struct allowance replies, calls;
+    struct limits *limits; // NULL until somebody calls
     struct tunnel *callers[MAX_CALLERS];
-    unsigned next_caller;
     struct event *replay_timer;
 };
 

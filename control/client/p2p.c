@@ -5,9 +5,6 @@
 #include "control/protocol/gate.h"
 #include "control/protocol/push.h"
 
-// One peer needs few of either. The limits bound what a forged source gets reflected, and the work.
-static const struct rate reply_rate = {100, 1}, call_rate = {20, 1};
-
 // ---- Callers ----
 
 static bool takes_calls(const struct attempt *attempt)
@@ -16,10 +13,64 @@ static bool takes_calls(const struct attempt *attempt)
            !(attempt->config->tls.single_session && attempt->authenticated);
 }
 
-// The oldest caller makes room.
+static struct limits *limits_of(struct attempt *attempt)
+{
+    if (!attempt->limits && !(attempt->limits = limits_new()))
+        control_out_of_memory();
+    return attempt->limits;
+}
+
+static bool may_reply(struct attempt *attempt, const struct ip_addr *source)
+{
+    struct config_rate limit = attempt->config->server.connect_freq_initial;
+    struct rate rate = {(uint32_t)limit.count, (uint32_t)limit.seconds};
+
+    return limits_take_reply(limits_of(attempt), source, rate, clock_ms());
+}
+
+// For a source that is known not to be forged. The one true peer seldom calls, so each call can
+// count as a failure in advance.
+static bool may_call(struct attempt *attempt, const struct ip_addr *source)
+{
+    if (limits_has_failed_often(limits_of(attempt), source, clock_ms()))
+        return false;
+    limits_note_failure(attempt->limits, source, clock_ms());
+    return true;
+}
+
+static unsigned count_callers_from(const struct attempt *attempt, const struct ip_addr *source)
+{
+    unsigned count = 0;
+
+    for (unsigned i = 0; i < MAX_CALLERS; i++)
+        count += attempt->callers[i] &&
+                 limits_same_source(&attempt->callers[i]->peer.remote.addr, source);
+    return count;
+}
+
+// A free place, or else that of the oldest caller from the source that has the most.
+static struct tunnel **choose_place(struct attempt *attempt)
+{
+    struct tunnel **chosen = attempt->callers;
+    unsigned most = 0;
+
+    for (struct tunnel **place = chosen; place < attempt->callers + MAX_CALLERS; place++) {
+        if (!*place)
+            return place;
+
+        unsigned share = count_callers_from(attempt, &(*place)->peer.remote.addr);
+
+        if (share > most || (share == most && (*place)->started_ms < (*chosen)->started_ms)) {
+            chosen = place;
+            most = share;
+        }
+    }
+    return chosen;
+}
+
 static struct tunnel *add_caller(struct attempt *attempt)
 {
-    struct tunnel **place = &attempt->callers[attempt->next_caller++ % MAX_CALLERS];
+    struct tunnel **place = choose_place(attempt);
 
     tunnel_free(*place);
     *place = attempt_new_tunnel(attempt);
@@ -44,7 +95,7 @@ void p2p_drop_caller(struct attempt *attempt, struct tunnel *caller)
 
 void p2p_receive(struct attempt *attempt, const struct datagram *datagram)
 {
-    uint64_t now = clock_ms();
+    const struct ip_addr *source = &datagram->from.addr;
     struct gate_reply reply;
     struct tunnel *caller;
     enum gate_result result;
@@ -57,12 +108,12 @@ void p2p_receive(struct attempt *attempt, const struct datagram *datagram)
         return;
     if (!attempt->gate && !(attempt->gate = gate_new(&attempt->params)))
         control_out_of_memory();
-    result =
-        gate_check(attempt->gate, datagram->data, datagram->size, &datagram->from, now, &reply);
-    if (result == GATE_REPLY && allowance_take(&attempt->replies, reply_rate, now))
+    result = gate_check(attempt->gate, datagram->data, datagram->size, &datagram->from, clock_ms(),
+                        &reply);
+    if (result == GATE_REPLY && may_reply(attempt, source))
         udp_send(attempt->control, reply.packet, reply.size, &datagram->from, &datagram->to);
     if (result == GATE_DROP || result == GATE_REPLY ||
-        !allowance_take(&attempt->calls, call_rate, now))
+        !(result == GATE_OPEN ? may_call(attempt, source) : may_reply(attempt, source)))
         return;
     caller = add_caller(attempt);
     tunnel_use_udp(caller, &datagram->from, &datagram->to);
@@ -80,6 +131,16 @@ static void promote(struct attempt *attempt, struct tunnel *caller)
     attempt->keyed = attempt->connected = false;
 }
 
+static bool stream_may_call(struct attempt *attempt, int fd)
+{
+    struct sockaddr_storage address;
+    socklen_t size = sizeof(address);
+    struct endpoint from;
+
+    return getpeername(fd, (struct sockaddr *)&address, &size) == 0 &&
+           endpoint_from_sockaddr(&from, &address, size) == 0 && may_call(attempt, &from.addr);
+}
+
 void p2p_accept_stream(struct attempt *attempt, int fd)
 {
     bool static_key = !attempt->control->tls;
@@ -88,7 +149,7 @@ void p2p_accept_stream(struct attempt *attempt, int fd)
     // Only the dataplane can tell who holds a static key, and it has room for one peer. So a caller
     // takes the place of another only if that one has yet to show the key.
     if (!takes_calls(attempt) || (static_key && attempt->authenticated) ||
-        !allowance_take(&attempt->calls, call_rate, clock_ms())) {
+        !stream_may_call(attempt, fd)) {
         close(fd);
         return;
     }

@@ -61,9 +61,19 @@ static unsigned bucket_of(const struct limits *limits, uint64_t source)
 }
 
 // An IPv6 host has a whole /64 to choose from.
+static uint64_t host_of(const struct ip_addr *addr)
+{
+    return ip_is_v4(addr) ? ip_to_v4(addr) : load_be64(addr->bytes);
+}
+
+bool limits_same_source(const struct ip_addr *a, const struct ip_addr *b)
+{
+    return host_of(a) == host_of(b);
+}
+
 static unsigned host_bucket(const struct limits *limits, const struct ip_addr *addr)
 {
-    return bucket_of(limits, ip_is_v4(addr) ? ip_to_v4(addr) : load_be64(addr->bytes));
+    return bucket_of(limits, host_of(addr));
 }
 
 static unsigned network_bucket(const struct limits *limits, const struct ip_addr *addr)

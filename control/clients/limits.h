@@ -29,6 +29,9 @@ struct limits;
 struct limits *limits_new(void);
 void limits_free(struct limits *limits);
 
+// Whether two addresses count as one source: an IPv4 address, or an IPv6 /64.
+bool limits_same_source(const struct ip_addr *a, const struct ip_addr *b);
+
 // May a first packet from `source` be answered? Its address gets `rate`, and its network a few
 // times that, which bounds what forged sources can reflect onto a victim.
 bool limits_take_reply(struct limits *limits, const struct ip_addr *source, struct rate rate,

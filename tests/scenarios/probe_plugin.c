@@ -109,7 +109,7 @@ openvpn_plugin_handle_t openvpn_plugin_open_v2(unsigned *mask, const char *argv[
                                                const char *envp[],
                                                struct openvpn_plugin_string_list **list)
 {
-    *mask = HOOKS;
+    *mask = *variable(envp, "count_handshakes") ? HOOK(TLS_FINAL) | HOOK(TLS_VERIFY) : HOOKS;
     return open_notes(argv);
 }
 
@@ -129,7 +129,9 @@ int openvpn_plugin_func_v2(openvpn_plugin_handle_t notes, int type, const char *
                            const char *envp[], void *logins,
                            struct openvpn_plugin_string_list **list)
 {
-    if (type == OPENVPN_PLUGIN_AUTH_USER_PASS_VERIFY)
+    // Point to point, there are no passwords.
+    if (type == (*variable(envp, "count_handshakes") ? OPENVPN_PLUGIN_TLS_FINAL
+                                                     : OPENVPN_PLUGIN_AUTH_USER_PASS_VERIFY))
         ++*(int *)logins;
     return handle(notes, type, argv, envp, list);
 }

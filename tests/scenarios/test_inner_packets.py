@@ -26,6 +26,16 @@ def test_client_nat_translates_both_addresses_and_their_checksums(lab):
             assert source[0] == "10.64.3.4" and near.recv(100) == b"translated"
 
 
+def test_a_pushed_client_nat_outlives_the_control_process_and_a_reload(lab):
+    t = lab.tunnel(AS_CLIENT, 'push "client-nat dnat 172.16.5.0 255.255.255.0 10.8.0.0"')
+    t.client.host.ip("route add 172.16.5.0/24 dev tun0")
+    t.client.kill_child("control")
+    wait_for(lambda: t.client.ctl("reload", check=False).returncode == 0
+             and t.client.status()["processes"]["control"]["restarts"], "a new control process")
+    t.client.ctl("reload")
+    assert ping(t.client.host, "172.16.5.1") and t.client.count("Peer Connection Initiated") == 1
+
+
 def test_block_ipv6_answers_with_no_route(lab, roles):
     ours = "block-ipv6" if roles.server.is_penstock else ""
     t = lab.tunnel(roles, f"server-ipv6 fd00:8::/112\n{ours}", "" if ours else "block-ipv6")

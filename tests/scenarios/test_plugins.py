@@ -185,3 +185,18 @@ def test_a_plugin_that_checks_no_password_cannot_replace_certificates(lab):
     server = lab.server(PENSTOCK, host, "plugin openvpn-plugin-down-root.so /bin/true\n"
                                         "verify-client-cert none", wait=False)
     assert server.wait() != 0 and "verify-client-cert" in server.log()
+
+
+def test_a_caller_that_is_dropped_leaves_the_context_of_a_links_peer(lab):
+    host, (near, far) = lab.switched(2)
+    listener = lab.server(PENSTOCK, host, probe(lab, 2) + "-server\n-topology\ntls-server\n"
+                          "ifconfig 10.8.0.1 10.8.0.2\nsetenv count_handshakes 1", wait=False)
+    wait_for(lambda: host.listens(1194, "udp"), "the listener")
+    link = "-client\ntls-client\nifconfig 10.8.0.2 10.8.0.1\n"
+    peer = lab.client(STOCK, near, link + "reneg-sec 2")
+
+    lab.client(STOCK, far, link + "hand-window 1\ntls-exit", identity="foreign", wait=False).wait()
+    listener.kill_child("control")
+    peer.wait_log("Control Channel: TLS", peer.count("Control Channel: TLS") + 1)
+    listener.stop()
+    assert (lab.directory / "notes").read_text().count("forget a client") == 1

@@ -1,6 +1,9 @@
 """Links with no server: TLS or a static key, over UDP or TCP, with Penstock at either end."""
 
+import contextlib
+import os
 import signal
+import socket
 from dataclasses import replace
 
 import pytest
@@ -100,6 +103,43 @@ def test_an_unwelcome_caller_does_not_displace_the_peer(lab, guard):
         intruder.wait()
     stream.assert_perfect()
     assert not intruder.count(READY) and tunnel.server.count(READY) == 1
+
+
+def call_by_udp(stranger, _):
+    """Takes a caller's place, and never goes on with the handshake."""
+    with stranger.socket(kind=socket.SOCK_DGRAM) as caller, contextlib.suppress(TimeoutError):
+        caller.settimeout(0.01)
+        session = os.urandom(8)
+        caller.sendto(b"\x38" + session + bytes(5), (SERVER_OUTER, 1194))
+        cookie = caller.recv(2000)[1:9]
+        caller.sendto(b"\x28" + session + b"\x01" + bytes(4) + cookie, (SERVER_OUTER, 1194))
+
+
+def call_by_tcp(stranger, held):
+    held.enter_context(stranger.socket()).connect((SERVER_OUTER, 1194))
+
+
+@pytest.mark.parametrize("transport, call", [("udp", call_by_udp), ("tcp", call_by_tcp)])
+def test_a_stranger_that_keeps_calling_takes_nothing_from_the_peer(lab, transport, call):
+    server, (near, far) = lab.switched(2)
+    listening, calling = TRANSPORT[transport]
+    lab.write("check", "#!/bin/sh\ntouch asked\nuntil [ -e go ]; do sleep 0.05; done\n", 0o755)
+    listener = lab.daemon(PENSTOCK, server, LISTENER + TLS_SERVER + listening
+                          + "script-security 2\ntls-verify ./check")
+    wait_for(lambda: server.listens(1194, transport), "the listener")
+    caller = lab.daemon(STOCK, near, CALLER + TLS_CLIENT + calling)
+    wait_for((lab.directory / "asked").exists, "the peer's handshake to be under way")
+
+    with contextlib.ExitStack() as held:
+        for _ in range(150):
+            call(far, held)
+        (lab.directory / "go").touch()
+        Tunnel(listener.wait_ready(), caller.wait_ready()).check(20_000, fast=False)
+        assert not caller.count("process restarting")
+        assert listener.count("TCP connection established with 192.0.2.3") <= 100
+        caller.stop()
+        wait_for(lambda: transport == "udp" or listener.count("process restarting"), "the reset")
+        lab.daemon(STOCK, near, CALLER + TLS_CLIENT + calling + "nobind", wait=True)
 
 
 def test_float_follows_a_peer_that_remote_names(lab):
