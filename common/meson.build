@@ -4,3 +4,5 @@ common_lib = static_library('common', 'address.c', 'cipher.c', 'counters.c', 'fi
                             include_directories: root, dependencies: [libevent, libseccomp])
 common = declare_dependency(link_with: common_lib, include_directories: root,
                             dependencies: [libevent, libseccomp])
+
+unit_tests += [['address', common]]

@@ -296,6 +296,36 @@ static void a_flood_is_limited_and_starves_nobody_else(void **state)
     assert_in_range(flood(true), 45000, 55000);
 }
 
+static void an_empty_pool_drops_by_name_and_recovers(void **state)
+{
+    struct rte_mbuf **held = test_calloc(packet_pool_small->size + 1, sizeof(*held)), *packet;
+    struct endpoint self;
+    struct udp_socket *udp = open_udp("127.0.0.1", "127.0.0.1", &self);
+    struct datagram datagram;
+    struct stream *stream;
+    int peer = open_stream(&stream);
+
+    for (int empty = 1; empty >= 0; empty--) {
+        unsigned count = 0;
+
+        udp_send(udp, &(struct datagram){numbered_packet(0, 90), self}, 1, &counters);
+        assert_int_equal(poll(&(struct pollfd){udp_fd(udp), POLLIN}, 1, 10000), 1);
+        assert_int_equal(write(peer, (uint8_t[]){0, 2, 0, 1}, 4), 4);
+        while (empty && (held[count] = packet_alloc(1)))
+            count++;
+        assert_int_equal(udp_receive(udp, &datagram, 1, &counters), !empty);
+        assert_int_equal(stream_receive(stream, &packet, 1, &counters), !empty);
+        assert_int_equal(counters.drops[DROP_NO_BUFFER], 2);
+        packet_free_bulk(held, count);
+    }
+    check_and_free(datagram.packet, 0, 90);
+    check_and_free(packet, 0, 2);
+    close(peer);
+    stream_close(stream);
+    udp_close(udp);
+    test_free(held);
+}
+
 #define TEST(name) cmocka_unit_test_teardown(name, check_for_leaks)
 
 int main(void)
@@ -310,6 +340,7 @@ int main(void)
         TEST(streams_frame_however_the_bytes_arrive),
         TEST(an_impossible_length_ends_the_stream),
         TEST(a_stalled_stream_keeps_room_for_control),
+        TEST(an_empty_pool_drops_by_name_and_recovers),
         TEST(a_flood_is_limited_and_starves_nobody_else),
     };
 
