@@ -11,6 +11,7 @@
 #define QUEUE_PARTS_OF_SECOND 10 // beyond those, 100 ms of traffic
 #define CATCH_UP_NS 10000000     // of lateness that may be made up in a burst
 #define WORKER_PACKETS 2048      // so that shaped peers cannot empty the pool
+#define WORKER_JUMBO_PACKETS 256
 
 struct shaper {
     uint64_t next_ns; // when the next packet may leave
@@ -47,9 +48,10 @@ void shaper_enqueue(struct worker *worker, const struct peer *peer, struct rte_m
 {
     struct shaper *shaper = peer->shaper;
     uint64_t rate = peer->settings.shaper;
+    unsigned most = mbuf->pool == packet_pool_small ? WORKER_PACKETS : WORKER_JUMBO_PACKETS;
 
     if (shaper->count == QUEUE_SLOTS || worker->shaped.count == dataplane.settings.max_peers + 1 ||
-        (shaper->count && worker->shaped.packets >= WORKER_PACKETS) ||
+        (shaper->count && worker->shaped.packets >= most) ||
         (rate && shaper->count >= QUEUE_FLOOR && shaper->bytes >= rate / QUEUE_PARTS_OF_SECOND)) {
         worker_drop(worker, mbuf, DROP_SHAPER);
         return;
