@@ -9,7 +9,9 @@
 #define LOOK_NS (100 * US)         // between looks at the descriptors while busy
 #define PINNED_SPIN_NS (5000 * US) // a pinned worker has its CPU to itself
 #define SHARED_SPIN_NS (10 * US)
-#define GATHER_NS (100 * US)
+#define GATHER_MIN_NS (100 * US)
+#define GATHER_MAX_NS (250 * US)
+#define GATHER_GOAL 24     // packets
 #define GATHER_PACKETS 256 // a run this long needs no help
 #define BULK_WINDOW_NS (1000 * US)
 #define BULK_PACKETS 24 // in that window; a request and its answer in turn stay below it
@@ -146,7 +148,11 @@ static void measure_load(struct waiting *waiting, uint64_t now_ns, unsigned pack
     uint64_t elapsed_ns = now_ns - waiting->window_ns;
 
     if (elapsed_ns >= BULK_WINDOW_NS) {
-        waiting->bulk = waiting->window_packets * BULK_WINDOW_NS >= BULK_PACKETS * elapsed_ns;
+        bool bulk = waiting->window_packets * BULK_WINDOW_NS >= BULK_PACKETS * elapsed_ns;
+        uint64_t goal_ns = bulk ? GATHER_GOAL * elapsed_ns / waiting->window_packets : 0;
+
+        goal_ns = RTE_MAX(goal_ns, GATHER_MIN_NS);
+        waiting->gather_ns = bulk ? RTE_MIN(goal_ns, GATHER_MAX_NS) : 0;
         waiting->window_ns = now_ns;
         waiting->window_packets = 0;
     }
@@ -161,9 +167,9 @@ static bool gather(struct waiting *waiting, struct worker *worker)
     uint64_t run = waiting->run_packets;
 
     waiting->run_packets = 0;
-    if (waiting->pinned || !waiting->bulk || run == 0 || run >= GATHER_PACKETS)
+    if (waiting->pinned || !waiting->gather_ns || run == 0 || run >= GATHER_PACKETS)
         return false;
-    nanosleep(&(struct timespec){.tv_nsec = GATHER_NS}, NULL);
+    nanosleep(&(struct timespec){.tv_nsec = (long)waiting->gather_ns}, NULL);
     look(waiting, worker);
     return true;
 }

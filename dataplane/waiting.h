@@ -27,7 +27,7 @@ struct waiting {
         uint16_t port, queue;
     } queues[WORKER_QUEUES];
 
-    bool bulk; // packets are coming in a steady stream
+    uint64_t gather_ns; // 0 unless packets are coming in a steady stream
     uint64_t window_ns, window_packets;
     uint64_t run_packets; // since the last round that found none
 
