@@ -18,7 +18,7 @@
 #include "dataplane/link/port.h"
 #include "dataplane/waiting.h"
 
-#define HANDOFF_RESERVE 128 // room for what one round can read from the host
+#define HANDOFF_RESERVE 256 // room for what one round can read from the host
 
 static struct worker *workers[MAX_WORKERS];
 static unsigned started;

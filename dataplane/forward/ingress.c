@@ -14,8 +14,8 @@
 // A burst this small stays in the first-level cache through every stage. Several make a round, so
 // that there is enough to merge for the host.
 #define FRAME_BURST 32
-#define FRAME_BURSTS 4
-#define HOST_BURST 32 // packets, after which no further read starts
+#define FRAME_BURSTS 8
+#define HOST_BURST 128 // packets, after which no further read starts
 
 static const struct peer *peer_at(const struct endpoint *remote)
 {
