@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 
 import pytest
 
@@ -11,8 +12,10 @@ from harness import PENSTOCK, STOCK, Lab, Roles
 def pytest_configure(config):
     if os.geteuid() != 0:
         raise pytest.UsageError("the scenarios make network namespaces, and so need root")
-    # Leave no namespace or daemon behind when a time limit ends the run.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Leave no namespace or daemon behind when a time limit ends the run. Only a main thread may ask
+    # for that, and an xdist worker now and then starts in another.
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(items):
