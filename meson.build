@@ -47,6 +47,7 @@ subdir('config')
 subdir('xdp')
 subdir('dataplane')
 subdir('control')
+subdir('systemd')
 subdir('tests')
 
 # Declared here so that they land side by side at the top of the build folder.
