@@ -43,11 +43,8 @@ const char *directive_suggest(const char *name)
 
     for (const struct directive_table *table = directive_tables; table->rows != NULL; table++) {
         for (const struct directive *row = table->rows; row->name != NULL; row++) {
-            // Each letter of difference in length costs one change.
-            unsigned distance = (unsigned)abs((int)strlen(name) - (int)strlen(row->name));
+            unsigned distance = text_distance(name, row->name, best);
 
-            if (distance < best)
-                distance = text_distance(name, row->name);
             if (distance < best) {
                 best = distance;
                 suggestion = row->name;

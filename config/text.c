@@ -285,25 +285,30 @@ static bool same_letter(char a, char b)
     return tolower((uint8_t)a) == tolower((uint8_t)b);
 }
 
-unsigned text_distance(const char *a, const char *b)
+unsigned text_distance(const char *a, const char *b, unsigned limit)
 {
     unsigned cost[LONGEST_WORD + 1][LONGEST_WORD + 1];
     size_t rows = strlen(a), columns = strlen(b);
 
-    if (rows > LONGEST_WORD || columns > LONGEST_WORD)
-        return UINT_MAX;
-    for (size_t i = 0; i <= rows; i++) {
-        for (size_t j = 0; j <= columns; j++) {
-            if (i == 0 || j == 0) {
-                cost[i][j] = i + j;
-                continue;
-            }
+    // Each letter of difference in length costs one change.
+    if (rows > LONGEST_WORD || columns > LONGEST_WORD || rows >= columns + limit ||
+        columns >= rows + limit)
+        return limit;
+    for (size_t j = 0; j <= columns; j++)
+        cost[0][j] = j;
+    for (size_t i = 1; i <= rows; i++) {
+        unsigned least = cost[i][0] = i;
+
+        for (size_t j = 1; j <= columns; j++) {
             cost[i][j] = smaller(smaller(cost[i - 1][j], cost[i][j - 1]) + 1,
                                  cost[i - 1][j - 1] + !same_letter(a[i - 1], b[j - 1]));
             if (i > 1 && j > 1 && same_letter(a[i - 1], b[j - 2]) &&
                 same_letter(a[i - 2], b[j - 1]))
                 cost[i][j] = smaller(cost[i][j], cost[i - 2][j - 2] + 1);
+            least = smaller(least, cost[i][j]);
         }
+        if (least >= limit)
+            return limit;
     }
-    return cost[rows][columns];
+    return smaller(cost[rows][columns], limit);
 }

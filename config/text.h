@@ -37,4 +37,5 @@ const char *text_split(struct text_words *words, const char *line);
 long text_from_base64(uint8_t *out, const char *text);
 
 // The fewest insertions, deletions, changes and swaps between two short words, ignoring case.
-unsigned text_distance(const char *a, const char *b);
+// It counts no further than `limit`.
+unsigned text_distance(const char *a, const char *b, unsigned limit);

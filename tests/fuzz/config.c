@@ -1,4 +1,5 @@
 // A configuration file: it is either complete, or refused with a message.
+#include "tests/fuzz/directive_mutator.h"
 #include "tests/unit/config_text.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);

@@ -1,4 +1,5 @@
 // Options from a server, and settings for one client: neither may reach what is not theirs.
+#include "tests/fuzz/directive_mutator.h"
 #include "tests/unit/config_text.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
