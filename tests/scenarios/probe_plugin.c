@@ -12,10 +12,12 @@
 #endif
 
 #define HOOK(name) OPENVPN_PLUGIN_MASK(OPENVPN_PLUGIN_##name)
-#define HOOKS                                                                       \
-    (HOOK(UP) | HOOK(ROUTE_UP) | HOOK(TLS_VERIFY) | HOOK(AUTH_USER_PASS_VERIFY) |   \
-     HOOK(TLS_FINAL) | HOOK(LEARN_ADDRESS) | HOOK(CLIENT_DISCONNECT) | HOOK(DOWN) | \
-     (API == 1 ? HOOK(CLIENT_CONNECT) : HOOK(CLIENT_CONNECT_V2)))
+#define CONNECT_HOOKS                                             \
+    (API == 1 ? HOOK(CLIENT_CONNECT) | HOOK(CLIENT_CONNECT_DEFER) \
+              : HOOK(CLIENT_CONNECT_V2) | HOOK(CLIENT_CONNECT_DEFER_V2))
+#define HOOKS                                                                     \
+    (HOOK(UP) | HOOK(ROUTE_UP) | HOOK(TLS_VERIFY) | HOOK(AUTH_USER_PASS_VERIFY) | \
+     HOOK(TLS_FINAL) | HOOK(LEARN_ADDRESS) | HOOK(CLIENT_DISCONNECT) | HOOK(DOWN) | CONNECT_HOOKS)
 
 static const char *variable(const char *envp[], const char *name)
 {
@@ -57,6 +59,29 @@ static int check_password(const char *envp[])
                                             : OPENVPN_PLUGIN_FUNC_ERROR;
 }
 
+// With `setenv slow_connect`, client-connect is deferred, and decided at the third asking.
+static int connect_client(const char *file, const char *envp[],
+                          struct openvpn_plugin_string_list **list)
+{
+    static const char *const settings[] = {NULL, "ifconfig-push 10.8.0.71 255.255.255.0",
+                                           "ifconfig-push 10.8.0.72 255.255.255.0",
+                                           "ifconfig-push 10.8.0.73 255.255.255.0"};
+    static int askings;
+
+    if (*variable(envp, "slow_connect") && ++askings % 3 != 0)
+        return OPENVPN_PLUGIN_FUNC_DEFERRED;
+    if (strcmp(variable(envp, "common_name"), "unwelcome") == 0)
+        return OPENVPN_PLUGIN_FUNC_ERROR;
+    if (API == 1) {
+        put(file, settings[API]);
+    } else {
+        *list = calloc(1, sizeof(**list));
+        (*list)->name = strdup("config");
+        (*list)->value = strdup(settings[API]);
+    }
+    return OPENVPN_PLUGIN_FUNC_SUCCESS;
+}
+
 static int handle(FILE *notes, int type, const char *argv[], const char *envp[],
                   struct openvpn_plugin_string_list **list)
 {
@@ -64,14 +89,10 @@ static int handle(FILE *notes, int type, const char *argv[], const char *envp[],
     for (int i = 1; argv[i] != NULL && type != OPENVPN_PLUGIN_CLIENT_CONNECT; i++)
         fprintf(notes, " <%s>", argv[i]);
     fprintf(notes, "\n");
-    if (type == OPENVPN_PLUGIN_CLIENT_CONNECT)
-        put(argv[1], "ifconfig-push 10.8.0.71 255.255.255.0");
-    if (type == OPENVPN_PLUGIN_CLIENT_CONNECT_V2) {
-        *list = calloc(1, sizeof(**list));
-        (*list)->name = strdup("config");
-        (*list)->value = strdup(API == 2 ? "ifconfig-push 10.8.0.72 255.255.255.0"
-                                         : "ifconfig-push 10.8.0.73 255.255.255.0");
-    }
+    if (OPENVPN_PLUGIN_MASK(type) & CONNECT_HOOKS)
+        return connect_client(argv[1], envp, list);
+    if (type == OPENVPN_PLUGIN_TLS_FINAL && *variable(envp, "exported_keying_material"))
+        fprintf(notes, "exported %s\n", variable(envp, "exported_keying_material"));
     return type == OPENVPN_PLUGIN_AUTH_USER_PASS_VERIFY ? check_password(envp)
                                                         : OPENVPN_PLUGIN_FUNC_SUCCESS;
 }

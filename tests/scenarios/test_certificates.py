@@ -6,7 +6,7 @@ import pytest
 from cryptography import x509
 from cryptography.x509.oid import NameOID
 
-from harness import PENSTOCK, READY, SERVER_INNER, STOCK, ping, wait_for
+from harness import PENSTOCK, READY, SERVER_INNER, STOCK, Roles, ping, wait_for
 
 
 def openssl(lab, command):
@@ -125,6 +125,33 @@ def test_the_name_may_come_from_other_fields(lab):
     door.admits("named")
     door.server.wait_log(r"\[sales_a@example.org\] Peer Connection Initiated")
     door.refuses("no-mail", "VERIFY ERROR")
+
+
+def test_x509_track_gives_scripts_what_stock_does(lab):
+    lab.keys.issue("named", subject=[x509.NameAttribute(NameOID.ORGANIZATION_NAME, "Example")],
+                   extensions=[x509.SubjectAlternativeName([x509.RFC822Name("a@example.org")])])
+    lab.write("note", "#!/bin/sh\nenv | grep ^X509_ | sort > tracked\n", 0o755)
+    tracks = "".join(f"x509-track {field}\n" for field in
+                     ["+CN", "O", "OU", "SHA1", "+SHA256", "subjectAltName", "+keyUsage"])
+
+    def variables(kind):
+        lab.tunnel(Roles(kind, STOCK), tracks + "script-security 2\nclient-connect note",
+                   "cert keys/named.crt\nkey keys/named.key")
+        return (lab.directory / "tracked").read_text().splitlines()
+
+    ours, stocks = variables(PENSTOCK), variables(STOCK)
+    assert ours == stocks and {"X509_0_O=Example", "X509_1_CN=ca"} <= set(ours)
+
+
+@pytest.mark.parametrize("profile", ["legacy", "preferred"])
+def test_tls_cert_profile_decides_on_a_short_key(lab, profile):
+    lab.keys.issue("short", rsa_bits=1024)
+    door = Door(lab, f"tls-cert-profile {profile}")
+    if profile == "legacy":
+        door.admits("short", "tls-cert-profile legacy")
+    else:
+        door.refuses("short", "VERIFY ERROR: .*key too weak", "tls-cert-profile legacy")
+        door.admits("client1")
 
 
 GOOD_SERVER = """

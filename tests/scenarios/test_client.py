@@ -219,31 +219,6 @@ def test_goes_through_remotes_and_connection_blocks(lab):
     Tunnel(stock, client).check()
 
 
-def test_resolves_afresh_and_tries_every_address(lab):
-    server, host = lab.pair()
-    stock = lab.server(STOCK, server)
-    hosts = lab.write("hosts", "")
-    mounts = {"/etc/hosts": hosts, "/etc/host.conf": lab.write("host.conf", "multi on\n"),
-              "/etc/nsswitch.conf": lab.write("nsswitch.conf", "passwd: files\nhosts: files\n")}
-    client = lab.client(PENSTOCK, host, "remote vpn.test\nserver-poll-timeout 2", mounts=mounts,
-                        wait=False)
-    client.wait_log("Cannot resolve host address: vpn.test")
-    hosts.write_text(f"192.0.2.3 vpn.test\n{SERVER_OUTER} vpn.test\n")
-    Tunnel(stock, client.wait_ready()).check()
-    assert client.count("server_poll") >= 1
-
-    hosts.write_text("")
-    client.signal(signal.SIGUSR1)
-    client.wait_ready(2).wait_log("Trying its last address")
-
-    stock.stop()
-    server.ip("address add 192.0.2.9/24 dev eth0")
-    stock = lab.server(STOCK, server, "local 192.0.2.9")
-    hosts.write_text("192.0.2.9 vpn.test\n")
-    client.signal(signal.SIGUSR1)
-    Tunnel(stock, client.wait_ready(3)).check()
-
-
 def test_remote_random_and_a_server_that_sends_its_clients_on(lab):
     server, host = lab.pair()
     servers = {port: lab.server(STOCK, server, f"port {port}\nexplicit-exit-notify 2\n"

@@ -231,6 +231,16 @@ def test_the_connection_outlives_the_control_process(lab, event):
     Management(tunnel.server).notice(">INFO:")
 
 
+def test_management_signal_restarts_a_client_when_its_front_end_leaves(lab):
+    tunnel = lab.tunnel(Roles(STOCK, PENSTOCK), client=LISTEN + "management-signal")
+    management = Management(tunnel.client)
+    management.do("pid")
+    management.close()
+    tunnel.client.wait_ready(2)
+    assert tunnel.client.count(r"SIGUSR1\[soft,management-disconnect\]") == 1
+    tunnel.check()
+
+
 def test_it_can_call_its_client_and_ends_with_it(lab):
     host, _ = lab.pair()
     with host.socket() as listener:

@@ -1,6 +1,7 @@
 """The plugin interface: Debian's plugins, and a probe that is run under stock too."""
 
 import functools
+import re
 import subprocess
 import tempfile
 from pathlib import Path
@@ -64,6 +65,23 @@ def test_every_deferred_plugin_must_accept(lab):
     assert_refused(lab, hosts[0], "first", "defer-10")
     assert_refused(lab, hosts[1], "second", "defer-01")
     assert log_in(lab, hosts[2], "third", "defer-11").address() == "10.8.0.72"
+
+
+@pytest.mark.parametrize("api", [1, 3])
+def test_a_plugin_may_defer_client_connect(lab, api):
+    server_host, hosts = lab.switched(2)
+    lab.server(PENSTOCK, server_host, probe(lab, api) + "setenv slow_connect 1")
+    assert_refused(lab, hosts[0], "unwelcome", "good")
+    assert log_in(lab, hosts[1], "client1", "good").address() == f"10.8.0.7{api}"
+    asked_again = f"hook {13 if api == 1 else 14} uid=0 name=client1"
+    assert (lab.directory / "notes").read_text().count(asked_again) == 2
+
+
+def test_both_ends_export_the_same_keying_material(lab, roles):
+    lab.tunnel(roles, both=probe(lab, 2) + "setenv count_handshakes 1\n"
+                                           "keying-material-exporter EXPORTER-probe 24")
+    first, second = re.findall("exported (.*)", (lab.directory / "notes").read_text())
+    assert first == second and len(bytes.fromhex(first)) == 24
 
 
 @pytest.mark.parametrize("fault", ["hang", "crash"])

@@ -4,6 +4,7 @@ import pytest
 
 from harness import (PENSTOCK, SERVER_INNER, STOCK, Capture, fast_path, inject, link, ping,
                      transfer, wait_for, wait_reachable)
+from harness.status import STATUS, read_status, status_rows
 
 BROADCAST = b"\xff" * 6
 EXPERIMENTAL = b"\x88\xb5"
@@ -89,27 +90,62 @@ def test_vlans_keep_clients_apart_and_are_tagged_towards_the_host(lab, kind):
     assert not seen(host, b"hopping") and not seen(at_a, b"hopping")
 
 
-def test_a_bridged_client_gets_its_address_from_a_dhcp_server_on_the_lan(lab):
-    server_host, client_host = lab.pair()
+def test_stale_routes_check_forgets_a_silent_address(lab):
+    server, (client,) = start(lab, STATUS + "stale-routes-check 3 1", 1)
+
+    def listed():
+        assert ping(client.host, SERVER_INNER, count=1)
+        return {row["Virtual Address"].partition("@")[0]
+                for row in status_rows(read_status(server), "ROUTING_TABLE")}
+
+    wait_reachable(client.host, SERVER_INNER)
+    inject(client.host, frame(BROADCAST, mac(1), b"once"), device="tap0")
+    wait_for(lambda: mac(1).hex(":") in listed(), "the address to be learned")
+    wait_for(lambda: listed() == {client.host.mac("tap0")}, "only the busy address to be left")
+
+
+def bridge_to_dhcp(lab, kind, host, config=""):
+    """Starts a server whose LAN has a router, 10.9.0.1, which leases 10.9.0.77. Returns both."""
     lan = lab.host("lan")
-    link(server_host, "", lan, "10.9.0.1/24", a_name="lan0")
-    server = lab.server(PENSTOCK, server_host, "dev tap0\n-server\n-topology\nserver-bridge")
-    server_host.bridge("br0", "tap0", "lan0")
-    leases = lab.write("leases", "")
-    lab.start(lan, "busybox", "udhcpd", "-f", lab.write("udhcpd.conf", f"""
+    link(host, "", lan, "10.9.0.1/24", a_name="lan0")
+    server = lab.server(kind, host, "dev tap0\n-server\n-topology\nserver-bridge\n" + config)
+    host.bridge("br0", "tap0", "lan0")
+    lab.start(lan, "busybox", "udhcpd", "-f", "-a", "1", lab.write("udhcpd.conf", f"""
         interface eth0
         start 10.9.0.77
         end 10.9.0.77
-        lease_file {leases}
+        option router 10.9.0.1
+        lease_file {lab.write("leases", "")}
         pidfile {lab.directory}/udhcpd.pid
     """))
+    return server, lan
+
+
+def take_lease(lab, host):
     configure = lab.write("configure", """
         #!/bin/sh
-        [ "$1" != bound ] || ip address add "$ip/24" dev "$interface"
+        [ "$1" = bound ] || exit 0
+        ip address add "$ip/24" dev "$interface"
+        [ -z "$router" ] || ip route add default via "$router" metric 100
     """, 0o755)
+    host.ip("link set tap0 up")
+    host.run(f"busybox udhcpc -f -q -n -t 20 -T 1 -i tap0 -s {configure}")
+
+
+def test_a_bridged_client_gets_its_address_from_a_dhcp_server_on_the_lan(lab):
+    server_host, client_host = lab.pair()
+    server, lan = bridge_to_dhcp(lab, PENSTOCK, server_host)
     client = lab.client(STOCK, client_host, "dev tap")
-    client_host.ip("link set tap0 up")
     with fast_path(server):
-        client_host.run(f"busybox udhcpc -f -q -n -t 20 -T 1 -i tap0 -s {configure}")
+        take_lease(lab, client_host)
         assert client.address() == "10.9.0.77"
         transfer(client_host, lan, "10.9.0.1", 500_000)
+
+
+def test_route_gateway_dhcp_redirects_to_the_router_of_the_lease(lab):
+    server_host, _, host = lab.routed()
+    bridge_to_dhcp(lab, STOCK, server_host, 'push "redirect-gateway def1"')
+    lab.client(PENSTOCK, host, "dev tap\nroute-delay 8", wait=False)
+    wait_for(lambda: "tap0" in host.devices(), "the device")
+    take_lease(lab, host)
+    assert wait_for(lambda: host.routes().get("0.0.0.0/1"), "the route")["gateway"] == "10.9.0.1"

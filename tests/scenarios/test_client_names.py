@@ -1,0 +1,88 @@
+"""How a client resolves the names in `remote` and `local`."""
+
+import re
+import signal
+import socket
+
+import pytest
+
+from harness import PENSTOCK, READY, SERVER_OUTER, STOCK, Tunnel, wait_for
+
+
+def hosts_file(lab, text):
+    """A file of ours, and the mounts that make it a daemon's only source of names."""
+    hosts = lab.write("hosts", text)
+    return hosts, {
+        "/etc/hosts": hosts, "/etc/host.conf": lab.write("host.conf", "multi on\n"),
+        "/etc/nsswitch.conf": lab.write("nsswitch.conf", "passwd: files\nhosts: files\n")}
+
+
+def test_resolves_afresh_and_tries_every_address(lab):
+    server, host = lab.pair()
+    stock = lab.server(STOCK, server)
+    hosts, mounts = hosts_file(lab, "")
+    client = lab.client(PENSTOCK, host, "remote vpn.test\nserver-poll-timeout 2", mounts=mounts,
+                        wait=False)
+    client.wait_log("Cannot resolve host address: vpn.test")
+    hosts.write_text(f"192.0.2.3 vpn.test\n{SERVER_OUTER} vpn.test\n")
+    Tunnel(stock, client.wait_ready()).check()
+    assert client.count("server_poll") >= 1
+
+    hosts.write_text("")
+    client.signal(signal.SIGUSR1)
+    client.wait_ready(2).wait_log("Trying its last address")
+
+    stock.stop()
+    server.ip("address add 192.0.2.9/24 dev eth0")
+    stock = lab.server(STOCK, server, "local 192.0.2.9")
+    hosts.write_text("192.0.2.9 vpn.test\n")
+    client.signal(signal.SIGUSR1)
+    Tunnel(stock, client.wait_ready(3)).check()
+
+
+@pytest.mark.parametrize("option, called, caller", [
+    ("persist-remote-ip", SERVER_OUTER, "192.0.2.8"),
+    ("persist-local-ip", "192.0.2.9", "192.0.2.2")], ids=["remote", "local"])
+def test_a_restart_keeps_one_address_and_resolves_the_other(lab, option, called, caller):
+    server, host = lab.pair()
+    server.ip("address add 192.0.2.9/24 dev eth0")
+    host.ip("address add 192.0.2.8/24 dev eth0")
+    stock = lab.server(STOCK, server, "multihome")
+    hosts, mounts = hosts_file(lab, f"{SERVER_OUTER} vpn.test\n192.0.2.2 own.test\n")
+    client = lab.client(PENSTOCK, host, "remote vpn.test\n-nobind\nlocal own.test\nlport 0\n"
+                        + option, mounts=mounts)
+    hosts.write_text("192.0.2.9 vpn.test\n192.0.2.8 own.test\n")
+    client.signal(signal.SIGUSR1)
+    client.wait_ready(2)
+    initiated = r"Peer Connection Initiated with \[AF_INET6?\]([\d.]+):"
+    assert (client.wait_log(initiated, 2)[1], stock.wait_log(initiated, 2)[1]) == (called, caller)
+
+
+def test_remote_random_hostname_asks_for_a_new_name_each_time(lab):
+    server, host = lab.pair()
+    lab.server(STOCK, server)
+    mounts = {"/etc/resolv.conf": lab.write("resolv.conf", f"nameserver {SERVER_OUTER}\n"),
+              "/etc/nsswitch.conf": lab.write("nsswitch.conf", "passwd: files\nhosts: dns\n")}
+    names = []
+
+    def answer_until_ready(count):
+        """Every name has the server's address."""
+        try:
+            query, source = name_server.recvfrom(512, socket.MSG_DONTWAIT)
+        except BlockingIOError:
+            return client.count(READY) == count
+        names.append(query[12:-4])
+        name_server.sendto(query[:2] + bytes.fromhex("8180 0001 0001 0000 0000") + query[12:]
+                           + bytes.fromhex("c00c 0001 0001 00000000 0004")
+                           + socket.inet_aton(SERVER_OUTER), source)
+        return False
+
+    with server.socket(kind=socket.SOCK_DGRAM) as name_server:
+        name_server.bind((SERVER_OUTER, 53))
+        client = lab.client(PENSTOCK, host, "remote vpn.test 1194 udp4\nremote-random-hostname",
+                            mounts=mounts, wait=False)
+        wait_for(lambda: answer_until_ready(1), "a connection")
+        client.signal(signal.SIGUSR1)
+        wait_for(lambda: answer_until_ready(2), "a second connection")
+    assert len(set(names)) == 2
+    assert all(re.fullmatch(b"\x0c[0-9a-f]{12}\x03vpn\x04test\0", name) for name in names)
