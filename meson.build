@@ -48,6 +48,7 @@ subdir('xdp')
 subdir('dataplane')
 subdir('control')
 subdir('systemd')
+subdir('share')
 subdir('tests')
 
 # Declared here so that they land side by side at the top of the build folder.

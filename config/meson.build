@@ -13,7 +13,7 @@ config_tools_lib = static_library('config_tools', 'gateway.c', 'genkey.c', 'tool
 config_tools = declare_dependency(link_with: config_tools_lib,
                                   dependencies: [config, libssl, libcrypto])
 
-executable('directive-reference', 'reference.c', dependencies: config)
+directive_reference = executable('directive-reference', 'reference.c', dependencies: config)
 
 unit_tests += [['config_syntax', config], ['config_settings', config], ['config_runtime', config]]
 fuzz_targets += [['config', config], ['pushed_options', config]]

@@ -1,0 +1,92 @@
+# shellcheck shell=bash
+# Completion for penstock and penstockctl. The words come from each program's --help.
+
+# Adds those of the words on standard input that start with $cur. None of them is expanded.
+_penstock_offer() {
+    local word
+    while read -r word; do
+        [[ $word == "$cur"* ]] && COMPREPLY+=("$word")
+    done
+}
+
+_penstock_names_in() {
+    local path
+    for path in "$1"/*"${2-}"; do
+        [[ -e $path ]] && basename "$path" "${2-}"
+    done
+}
+
+# _penstock_argument DAEMON SYNTAX: completes one argument, from its syntax such as [FILE|stdin].
+_penstock_argument() {
+    local choices choice
+    IFS='|' read -ra choices <<<"${2//[][]/}"
+    for choice in "${choices[@]}"; do
+        case $choice in
+        *FILE | PATH | MODULE | COMMAND | PROGRAM) _filedir ;;
+        DIRECTORY) _filedir -d ;;
+        USER) _penstock_offer < <(compgen -u) ;;
+        GROUP) _penstock_offer < <(compgen -g) ;;
+        PID) _penstock_offer < <(_penstock_names_in /run/penstock .sock) ;;
+        INTERFACE) _penstock_offer < <(_penstock_names_in /sys/class/net) ;;
+        NIC...)
+            _penstock_offer < <(_penstock_names_in /sys/class/net
+                _penstock_names_in /sys/bus/pci/drivers/vfio-pci | grep :)
+            __ltrim_colon_completions "$cur"
+            ;;
+        CIPHER | DIGEST)
+            _penstock_offer < <("$1" "--show-${choice,,}s" 2>/dev/null | awk 'NR > 2 { print $1 }')
+            ;;
+        SIG* | SHA1 | [a-z0-9]*) _penstock_offer <<<"$choice" ;;
+        esac
+    done
+}
+
+# _penstock_daemon DAEMON FIRST: completes the daemon's arguments, which start at words[FIRST].
+_penstock_daemon() {
+    local help at syntax
+    help=$("$1" --help 2>/dev/null)
+    for ((at = cword - 1; at >= $2; at--)); do
+        [[ ${words[at]} == --* ]] && break
+    done
+    if [[ $cur == -* ]]; then
+        _penstock_offer < <(awk '/^  --/ { print $1 }' <<<"$help")
+    elif ((at >= $2)); then
+        read -ra syntax < <(awk -v name="${words[at]}" '/^  --/ && $1 == name' <<<"$help")
+        _penstock_argument "$1" "${syntax[cword - at]-}"
+    elif ((cword == $2)); then
+        _filedir '@(conf|ovpn)'
+    fi
+}
+
+_penstock() {
+    local cur prev words cword
+    _init_completion -n : || return
+    _penstock_daemon "$1" 1
+}
+
+_penstockctl() {
+    local cur prev words cword help at=1 usage
+    _init_completion -n : || return
+    help=$("$1" --help 2>/dev/null)
+    [[ ${words[1]} == --pid ]] && at=3
+    usage=$(awk -v name="${words[at]-}" '/^  [a-z]/ && $1 == name' <<<"$help")
+
+    if [[ $prev == --pid ]]; then
+        _penstock_argument "${1%ctl}" PID
+    elif ((cword == at)) && [[ $cur == -* ]]; then
+        _penstock_offer < <(printf '%s\n' --pid --help --version)
+    elif ((cword == at)); then
+        _penstock_offer < <(awk '/^  [a-z]/ { print $1 }' <<<"$help")
+    elif [[ ${words[at]} == check ]]; then
+        _penstock_daemon "${1%ctl}" $((at + 1))
+    elif [[ $cur == -* ]]; then
+        _penstock_offer < <(grep -oP '(?<=[[ ])--?[a-z][a-z-]*' <<<"$usage")
+    elif [[ $prev == -* && $usage =~ "$prev "([A-Z]+)(]|$) ]]; then
+        _penstock_argument "${1%ctl}" "${BASH_REMATCH[1]}"
+    else
+        _penstock_argument "${1%ctl}" "${usage##* }"
+    fi
+}
+
+complete -F _penstock penstock
+complete -F _penstockctl penstockctl

@@ -1,0 +1,86 @@
+penstock(8) "Penstock"
+
+# NAME
+
+penstock - fast VPN daemon that is compatible with OpenVPN
+
+# SYNOPSIS
+
+*penstock* _FILE_
+
+*penstock* *--*_DIRECTIVE_ [_ARGUMENT_ ...] ...
+
+# DESCRIPTION
+
+Penstock takes the place of the OpenVPN 2.6 daemon, as a server or as a client.
+It reads the same configuration files and speaks the same protocol. Data packets
+bypass the kernel's sockets through AF_XDP or DPDK, while a separate,
+unprivileged process does the handshakes. Where AF_XDP cannot attach, it uses
+kernel sockets and logs why.
+
+The encrypted packets of an established tunnel skip the host's firewall and
+*tcpdump*(8). Handshakes and decrypted traffic do not, unless the configuration
+has *bypass*.
+
+It needs an x86-64 CPU with AES-NI.
+
+# OPTIONS
+
+Every directive in *penstock.conf*(5) is also an option, with two dashes before
+it. *--config* _FILE_ reads a file at that point. A single argument with no
+dashes is the name of a file.
+
+*--help* lists the options. *--version*, *--genkey* and the others under "Tools"
+in *penstock.conf*(5) do one job and exit.
+
+# SIGNALS
+
+Signal only the *penstock* process. It looks after its children.
+
+*SIGTERM*, *SIGINT*
+	Tell the peers, if *explicit-exit-notify* is set, run the down scripts and
+	exit.
+
+*SIGHUP*
+	The same, then read the configuration again and start afresh. A bad file ends
+	the daemon. *penstockctl reload* keeps the tunnels instead.
+
+*SIGUSR1*
+	Restart the connections.
+
+*SIGUSR2*
+	Write the status to the log.
+
+# EXIT STATUS
+
+0 after a signal to end, and 1 after a failure. A bad configuration or key ends
+it before the host is changed.
+
+# FILES
+
+_@LIBEXEC@/_
+	The programs of its children.
+
+_/run/penstock/PID.sock_
+	Where *penstockctl*(8) calls the daemon.
+
+_@DOCDIR@/examples/_
+	Commented configurations.
+
+_@DOCDIR@/docs/_
+	The full manual. Start with _migrating.md_, which lists every difference from
+	OpenVPN.
+
+# EXAMPLES
+
+Check the configuration of an OpenVPN server, and run it:
+
+```
+cd /etc/openvpn/server
+penstockctl check server.conf
+penstock --config server.conf
+```
+
+# SEE ALSO
+
+*penstock.conf*(5), *penstockctl*(8), *openvpn*(8)

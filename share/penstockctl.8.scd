@@ -1,0 +1,97 @@
+penstockctl(8) "Penstock"
+
+# NAME
+
+penstockctl - inspect and control the Penstock VPN daemon
+
+# SYNOPSIS
+
+*penstockctl* [*--pid* _PID_] _COMMAND_ [_ARGUMENT_ ...]
+
+# DESCRIPTION
+
+*penstockctl* calls a running *penstock*(8) on a socket that only root and the
+daemon's user can open. It also checks configurations and prepares NICs, for
+which it needs no daemon.
+
+# OPTIONS
+
+*--pid* _PID_
+	Choose the daemon, where several run.
+
+*--help*, *--version*
+	List the commands, or show the version.
+
+# LOOKING AT A DAEMON
+
+*status* [*--json*]
+	Show traffic by the way that it took, drops by reason, workers, ports and
+	peers.
+
+*top* [*--interval* _SECONDS_] [*--count* _N_]
+	Watch rates, cores, drops and the busiest clients. *q* quits. With *--count*,
+	or into a pipe, it prints plain text.
+
+*doctor* [*--seconds* _N_] [_NAME_ | _ADDRESS_]
+	Watch the counters, ping the busiest peers or those named, and say what slows
+	the tunnel and how to fix it. It changes nothing.
+
+*capture* [*--inner* | *--outer*] [*-w* _FILE_] [*-c* _COUNT_] [*-s* _BYTES_] [_FILTER_]
+	Write packets as pcapng, to _FILE_ or standard output: the clear ones, or
+	with *--outer* the frames on AF_XDP and DPDK ports. It stops after _COUNT_
+	packets and keeps _BYTES_ of each. _FILTER_ is as in *pcap-filter*(7).
+
+*metrics*
+	Print the counters in Prometheus's format.
+
+# CHANGING A DAEMON
+
+*kick* [*--halt*] _NAME_ | _ADDRESS_[:_PORT_] | *--id* _ID_
+	Disconnect every client with that common name, username, address or client
+	id. They reconnect, unless *--halt* tells them to exit.
+
+*reload*
+	Apply new certificates, revocation lists, pushes and per-client files, with
+	no loss. A bad file, or a change that needs a restart, alters nothing and is
+	named.
+
+*upgrade* [_PROGRAM_]
+	Move to newly installed programs, keeping every tunnel. _PROGRAM_ is the new
+	*penstock*, if its path differs from the running one's. It is first run as a
+	trial; if that fails, nothing has changed.
+
+# WITHOUT A DAEMON
+
+*check* _FILE_ [*--*_OPTION_ ...]
+	Take the daemon's arguments, report every error at once, and say which
+	packets will take the fast path. It needs no privilege.
+
+*nics* [*--json*]
+	List the NICs, and what each can do with AF_XDP and DPDK.
+
+*bind* [*--force*] [*--hugepages* _MB_] _NIC_...
+	Give NICs, named by interface or PCI address, to DPDK through vfio-pci, and
+	reserve hugepages. That cuts off whatever uses them, so a NIC that is in use
+	needs *--force*.
+
+*unbind* _NIC_...
+	Give NICs back to the drivers that they had, without their addresses.
+
+*speed* [*--json*] [*--cipher* _NAME_] [*--size* _N_]
+	Time the ciphers on this CPU, with packets of _N_ bytes.
+
+# EXIT STATUS
+
+0 on success, 1 after a failure, and 2 for bad usage.
+
+# FILES
+
+_/run/penstock/PID.sock_
+	The socket of each daemon.
+
+_@DOCDIR@/docs/_
+	The full manual: see _operating.md_, _observing.md_ and _dpdk.md_.
+
+# SEE ALSO
+
+*penstock*(8), *penstock.conf*(5)
