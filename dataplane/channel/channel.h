@@ -31,8 +31,6 @@ struct channel_usage {
 // Any thread may read these while the workers run.
 void channel_key_usage(const struct channel_key *key, struct channel_usage *sent,
                        struct channel_usage *received);
-// Carries `blocks` over from the key's earlier life. Call it before a worker sees the key.
-void channel_key_set_blocks(struct channel_key *key, uint64_t sent, uint64_t received);
 // Leaves out the sending positions up to this one. Not for epochs, nor once a worker sees the key.
 void channel_key_skip_to(struct channel_key *key, uint64_t position);
 

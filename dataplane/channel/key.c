@@ -203,12 +203,6 @@ void channel_key_usage(const struct channel_key *key, struct channel_usage *sent
     received->worn |= counter_get(&receive->forgeries) > FORGERIES_LIMIT / 2;
 }
 
-void channel_key_set_blocks(struct channel_key *key, uint64_t sent, uint64_t received)
-{
-    counter_set(&key->send.blocks, sent);
-    counter_set(&key->receive.blocks, received);
-}
-
 void channel_key_skip_to(struct channel_key *key, uint64_t position)
 {
     if (position > counter_get(&key->send.position))

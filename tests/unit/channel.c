@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <openssl/provider.h>
 
+#include "dataplane/channel/key.h"
 #include "tests/unit/channel_reference.h"
 
 #define PAYLOAD_MAX 1600
@@ -297,7 +298,7 @@ static void a_sender_steps_before_either_direction_is_overused(void **state)
     assert_int_equal(send_one(&loop), AT(3, 51));
     assert_int_equal(send_one(&loop), AT(4, 1));
     assert_int_equal(receive_one(&loop, AT(4, 8)), DROP_REPLAY);
-    channel_key_set_blocks(loop.key, 0, GCM_LIMIT);
+    counter_set(&loop.key->receive.blocks, GCM_LIMIT);
     assert_int_equal(receive_one(&loop, AT(4, 9)), DROP_NONE);
     assert_int_equal(send_one(&loop), AT(4, 2));
     assert_int_equal(send_one(&loop), AT(5, 1));
