@@ -1,7 +1,6 @@
-// The table of commands, and those that need no question. Replies keep OpenVPN's exact words, since
-// programs match on them.
+// The table of commands, and those about the daemon itself. Replies keep OpenVPN's exact words,
+// since programs match on them.
 #include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "common/util.h"
@@ -22,12 +21,6 @@ struct command {
     void (*run)(struct management *management, const char *const *words);
     const char *usage, *help;
 };
-
-static void report(struct management *management, bool ok, const char *command)
-{
-    management_reply(management, ok ? "SUCCESS: %s command succeeded" : "ERROR: %s command failed",
-                     command);
-}
 
 static void run_history(struct management *management, const char *const *words)
 {
@@ -62,7 +55,7 @@ static void run_status(struct management *management, const char *const *words)
     char *line;
 
     if (!text) {
-        report(management, false, "status");
+        management_reply(management, "ERROR: status command failed");
         return;
     }
     if (words[1] && (!management_number(words[1], 3, &version) || version == 0))
@@ -238,137 +231,6 @@ static void run_remote_entries(struct management *management, const char *const 
     management_reply(management, "END");
 }
 
-// Takes ADDRESS:PORT, with brackets around IPv6, after any "udp:" or "tcp:" of OpenVPN 2.7.
-static void kill_address(struct management *management, const char *text)
-{
-    const char *start =
-        strncmp(text, "udp:", 4) == 0 || strncmp(text, "tcp:", 4) == 0 ? text + 4 : text;
-    const char *colon = strrchr(start, ':') ? strrchr(start, ':') : strchr(start, '\0');
-    const char *digits = *colon ? colon + 1 : colon;
-    bool brackets = *start == '[' && colon[-1] == ']';
-    struct endpoint address = {0};
-    char host[64];
-    uint64_t port;
-
-    snprintf(host, sizeof(host), "%.*s", (int)(colon - start) - 2 * brackets, start + brackets);
-    if (ip_parse(&address.addr, host) != 0) {
-        management_reply(management, "ERROR: error parsing IP address: %s", host);
-        return;
-    }
-    if (!management_number(digits, UINT16_MAX, &port) || port == 0) {
-        management_reply(management, "ERROR: port number is out of range: %s", digits);
-        return;
-    }
-    address.port = (uint16_t)port;
-
-    unsigned count = management->role->kill_address(management->role_arg, &address);
-
-    if (count)
-        management_reply(management, "SUCCESS: %u client(s) at address %s killed", count, text);
-    else
-        management_reply(management, "ERROR: client at address %s not found", text);
-}
-
-static void run_kill(struct management *management, const char *const *words)
-{
-    if (!management_supports(management, management->role->kill_name, words[0]))
-        return;
-    if (strchr(words[1], ':')) {
-        kill_address(management, words[1]);
-        return;
-    }
-
-    unsigned count = management->role->kill_name(management->role_arg, words[1]);
-
-    if (count)
-        management_reply(management, "SUCCESS: common name '%s' found, %u client(s) killed",
-                         words[1], count);
-    else
-        management_reply(management, "ERROR: common name '%s' not found", words[1]);
-}
-
-// Reads CID, and KID if `kid` is not NULL. Replies and returns false if it cannot.
-static bool read_ids(struct management *management, const char *const *words, uint64_t *cid,
-                     uint32_t *kid)
-{
-    uint64_t number = 0;
-
-    if (!management_number(words[1], UINT64_MAX, cid)) {
-        management_reply(management, "ERROR: cannot parse CID");
-        return false;
-    }
-    if (kid && !management_number(words[2], UINT32_MAX, &number)) {
-        management_reply(management, "ERROR: cannot parse KID");
-        return false;
-    }
-    if (kid)
-        *kid = (uint32_t)number;
-    return true;
-}
-
-static void run_client_kill(struct management *management, const char *const *words)
-{
-    const struct management_role *role = management->role;
-    uint64_t cid;
-
-    if (read_ids(management, words, &cid, NULL) &&
-        management_supports(management, role->client_kill, words[0]))
-        report(management,
-               role->client_kill(management->role_arg, cid, words[2] ? words[2] : "RESTART"),
-               words[0]);
-}
-
-static void accept_client(struct management *management, const char *text)
-{
-    const struct management_role *role = management->role;
-
-    if (management_supports(management, role->client_auth, "client-auth"))
-        report(management,
-               role->client_auth(management->role_arg, management->block_cid, management->block_kid,
-                                 text),
-               "client-auth");
-}
-
-static void run_client_auth(struct management *management, const char *const *words)
-{
-    if (!read_ids(management, words, &management->block_cid, &management->block_kid))
-        return;
-    if (strcmp(words[0], "client-auth") == 0)
-        management->block_done = accept_client;
-    else
-        accept_client(management, "");
-}
-
-static void run_client_deny(struct management *management, const char *const *words)
-{
-    const struct management_role *role = management->role;
-    uint64_t cid;
-    uint32_t kid;
-
-    if (read_ids(management, words, &cid, &kid) &&
-        management_supports(management, role->client_deny, words[0]))
-        report(management, role->client_deny(management->role_arg, cid, kid, words[3], words[4]),
-               words[0]);
-}
-
-static void run_client_pending(struct management *management, const char *const *words)
-{
-    const struct management_role *role = management->role;
-    uint64_t cid, seconds;
-    uint32_t kid;
-
-    if (!read_ids(management, words, &cid, &kid) ||
-        !management_supports(management, role->client_pending, words[0]))
-        return;
-    if (!management_number(words[4], INT32_MAX, &seconds))
-        management_reply(management, "ERROR: cannot parse TIMEOUT");
-    else if (role->client_pending(management->role_arg, cid, kid, words[3], (unsigned)seconds))
-        report(management, true, words[0]);
-    else
-        management_reply(management, "ERROR: client-pending-auth command failed. Extra parameter "
-                                     "might be too long");
-}
-
 static void run_identities(struct management *management, const char *const *words)
 {
     bool counting = strcmp(words[0], "pkcs11-id-count") == 0;
@@ -399,11 +261,11 @@ static const struct command commands[] = {
     {"auth-retry", 0, 0, run_auth_retry, "[none|nointeract|interact]", "After a refused login."},
     {"bytecount", 1, EXACT, run_bytecount, "SECONDS", "Report traffic this often; 0 stops it."},
     {"certificate", 0, 0, answer_block, "", "Answer >NEED-CERTIFICATE, in lines up to END."},
-    {"client-auth", 2, EXACT, run_client_auth, "CID KID", "Accept, with directives up to END."},
-    {"client-auth-nt", 2, EXACT, run_client_auth, "CID KID", "Accept a login."},
-    {"client-deny", 3, 0, run_client_deny, "CID KID REASON [FOR-CLIENT]", "Refuse a login."},
-    {"client-kill", 1, 0, run_client_kill, "CID [MESSAGE]", "Disconnect; RESTART by default."},
-    {"client-pending-auth", 4, EXACT | SECRET, run_client_pending, "CID KID TEXT SECONDS",
+    {"client-auth", 2, EXACT, order_accept, "CID KID", "Accept, with directives up to END."},
+    {"client-auth-nt", 2, EXACT, order_accept, "CID KID", "Accept a login."},
+    {"client-deny", 3, 0, order_deny, "CID KID REASON [FOR-CLIENT]", "Refuse a login."},
+    {"client-kill", 1, 0, order_kill_id, "CID [MESSAGE]", "Disconnect; RESTART by default."},
+    {"client-pending-auth", 4, EXACT | SECRET, order_keep_pending, "CID KID TEXT SECONDS",
      "Tell the client of a further step."},
     {"cr-response", 1, EXACT | SECRET, run_cr_response, "BASE64", "Answer a server's CR_TEXT."},
     {"echo", 1, 0, run_history, "[on|off] [N|all]", "Follow or list echo messages."},
@@ -412,7 +274,7 @@ static const struct command commands[] = {
     {"forget-passwords", 0, 0, run_forget, "", "Forget the passwords given so far."},
     {"help", 0, 0, run_help, "", "List the commands."},
     {"hold", 0, 0, answer_hold, "[on|off|release]", "Wait before each start, or go on now."},
-    {"kill", 1, EXACT, run_kill, "NAME|ADDRESS:PORT", "Disconnect these clients."},
+    {"kill", 1, EXACT, order_kill, "NAME|ADDRESS:PORT", "Disconnect these clients."},
     {"load-stats", 0, 0, run_statistics, "", "Count clients and bytes."},
     {"log", 1, 0, run_history, "[on|off] [N|all]", "Follow or list the log."},
     {"mute", 0, 0, run_level, "[N]", "Show or set the limit on repeated log lines."},

@@ -131,6 +131,13 @@ void answer_proxy(struct management *management, const char *const *words);
 void answer_string(struct management *management, const char *const *words);
 void answer_block(struct management *management, const char *const *words);
 
+// Likewise, the commands about a server's clients.
+void order_kill(struct management *management, const char *const *words);
+void order_kill_id(struct management *management, const char *const *words);
+void order_accept(struct management *management, const char *const *words);
+void order_deny(struct management *management, const char *const *words);
+void order_keep_pending(struct management *management, const char *const *words);
+
 const char *management_protocol_name(const struct config_link *link);
 // A decimal number of at most `max`.
 bool management_number(const char *text, uint64_t max, uint64_t *number);
