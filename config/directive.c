@@ -1,7 +1,6 @@
 #include "config/directive.h"
 
 #include <ctype.h>
-#include <stdlib.h>
 #include <strings.h>
 
 #include "config/text.h"

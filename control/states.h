@@ -9,7 +9,6 @@ enum state_kind {
     STATE_TOKEN_SECRET,
     STATE_SERVER,
     STATE_LEASE,
-    STATE_CLIENT,
     STATE_CREDENTIALS,
     STATE_MANAGEMENT,
 };

@@ -28,7 +28,7 @@ struct address_text status_address(const struct ip_addr *addr)
     return ip_is_set(addr) ? ip_text(addr) : (struct address_text){""};
 }
 
-struct address_text status_real_address(const struct endpoint *real)
+static struct address_text status_real_address(const struct endpoint *real)
 {
     return ip_is_v4(&real->addr) ? endpoint_text(real) : ip_text(&real->addr);
 }

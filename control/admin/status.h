@@ -48,5 +48,4 @@ struct status_field {
 // A peer's text as one field: control characters and `separator` become '_', and nothing "UNDEF".
 struct status_field status_field(const char *text, char separator);
 struct address_text status_address(const struct ip_addr *addr); // empty if it is not set
-struct address_text status_real_address(const struct endpoint *real);
-struct address_text status_date(time_t when); // local time
+struct address_text status_date(time_t when);                   // local time

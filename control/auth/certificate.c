@@ -166,7 +166,7 @@ char *certificate_subject(const struct certificate_chain *chain, unsigned depth)
     return certificate ? certificate_name_text(X509_get_subject_name(certificate)) : NULL;
 }
 
-char *certificate_serial(const struct certificate_chain *chain, unsigned depth)
+static char *certificate_serial(const struct certificate_chain *chain, unsigned depth)
 {
     X509 *certificate = certificate_at(chain, depth);
 

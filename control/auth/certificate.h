@@ -10,7 +10,6 @@ unsigned certificate_chain_length(const struct certificate_chain *chain);
 
 // Each returns text from malloc(), or NULL.
 char *certificate_subject(const struct certificate_chain *chain, unsigned depth); // "C=US, CN=x"
-char *certificate_serial(const struct certificate_chain *chain, unsigned depth);  // in decimal
 char *certificate_pem(const struct certificate_chain *chain, unsigned depth);
 
 // Visits tls_id_N, tls_serial_N, tls_serial_hex_N, tls_digest_N, tls_digest_sha256_N and

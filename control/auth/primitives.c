@@ -52,8 +52,8 @@ int primitive_sha256(const void *data, size_t size, uint8_t digest[SHA256_SIZE])
     return sha256 && EVP_Digest(data, size, digest, NULL, sha256, NULL) ? 0 : -EIO;
 }
 
-int primitive_aes_ctr(const uint8_t key[32], const uint8_t counter[16], const uint8_t *in,
-                      size_t size, uint8_t *out)
+static int aes_ctr(const uint8_t key[32], const uint8_t counter[16], const uint8_t *in, size_t size,
+                   uint8_t *out)
 {
     static _Thread_local EVP_CIPHER_CTX *context;
     int written;
@@ -78,7 +78,7 @@ int primitive_seal(const uint8_t key[128], const uint8_t *header, size_t header_
     struct iovec parts[] = {{(void *)header, header_size}, {(void *)clear, size}};
     int error = primitive_hmac(DIGEST_SHA256, key + MAC_KEY_OFFSET, parts, 2, sealed);
 
-    return error ? error : primitive_aes_ctr(key, sealed, clear, size, sealed + SHA256_SIZE);
+    return error ? error : aes_ctr(key, sealed, clear, size, sealed + SHA256_SIZE);
 }
 
 int primitive_open(const uint8_t key[128], const uint8_t *header, size_t header_size,
@@ -86,7 +86,7 @@ int primitive_open(const uint8_t key[128], const uint8_t *header, size_t header_
 {
     struct iovec parts[] = {{(void *)header, header_size}, {clear, size}};
     uint8_t tag[SHA256_SIZE];
-    int error = primitive_aes_ctr(key, sealed, sealed + SHA256_SIZE, size, clear);
+    int error = aes_ctr(key, sealed, sealed + SHA256_SIZE, size, clear);
 
     if (!error)
         error = primitive_hmac(DIGEST_SHA256, key + MAC_KEY_OFFSET, parts, 2, tag);

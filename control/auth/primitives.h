@@ -15,8 +15,6 @@
 int primitive_hmac(enum digest digest, const uint8_t *key, const struct iovec *parts,
                    unsigned count, uint8_t *mac);
 int primitive_sha256(const void *data, size_t size, uint8_t digest[SHA256_SIZE]);
-int primitive_aes_ctr(const uint8_t key[32], const uint8_t counter[16], const uint8_t *in,
-                      size_t size, uint8_t *out);
 
 // The authenticated encryption of tls-crypt. `key` is 64 bytes for the cipher and 64 for the MAC.
 // The sealed form is a tag over `header` and `clear`, then the ciphertext: `size` + 32 bytes.

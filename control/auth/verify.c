@@ -5,7 +5,6 @@
 #include <stdlib.h>
 
 #include "control/auth/context.h"
-#include "control/auth/primitives.h"
 
 static void chain_refuse(struct certificate_chain *chain, int depth, X509 *certificate,
                          const char *cause)

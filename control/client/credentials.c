@@ -1,6 +1,5 @@
 #include "control/client/credentials.h"
 
-#include <errno.h>
 #include <stdio.h>
 #include <unistd.h>
 

@@ -20,7 +20,6 @@
 #include "common/msg_dataplane.h"
 #include "control/ctl/ctl.h"
 #include "control/ctl/pcapng.h"
-#include "control/ctl/sample.h"
 
 #define ANSWER_WAIT_MS 10000
 #define IDLE_WAIT_MS 2

@@ -7,7 +7,6 @@
 #include <sched.h>
 #include <stdarg.h>
 #include <string.h>
-#include <sys/param.h>
 #include <sys/stat.h>
 #include <unistd.h>
 

@@ -186,7 +186,7 @@ unsigned options_compare(const char *expected, const char *received, const char 
     return differences;
 }
 
-int peer_info_add(char **info, const char *name, const char *value)
+static int peer_info_add(char **info, const char *name, const char *value)
 {
     char *longer;
 

@@ -36,8 +36,6 @@ enum {
 
 // Our peer-info, from malloc(): empty for a multi-client server.
 char *peer_info_build(const struct config *config);
-// Appends a line, such as IV_HWADDR. Returns 0, -E2BIG or -ENOMEM.
-int peer_info_add(char **info, const char *name, const char *value);
 
 // Whether there is such a line. A value that does not fit counts as missing.
 bool peer_info_find(const char *info, const char *name, char *value, size_t size);
