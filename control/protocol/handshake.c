@@ -279,7 +279,7 @@ static enum progress take_key_message(struct session *session, const uint8_t *re
     return server ? send_key_message(session, STEP_LOGIN) : enter(session, STEP_LOGIN);
 }
 
-static enum progress step_key_message(struct session *session)
+static enum progress step_key_message(struct session *session, uint64_t now)
 {
     uint8_t record[STREAM_RECORD_MAX];
 
@@ -289,6 +289,9 @@ static enum progress step_key_message(struct session *session)
 
     if (size <= 0)
         return size ? stream_failed(session) : BLOCKED;
+
+    if (session->handshake.late)
+        session->handshake.deadline = now + session->params->handshake_seconds * 1000ULL;
 
     enum progress progress = take_key_message(session, record, size);
 
@@ -332,7 +335,7 @@ static enum progress step_once(struct session *session, uint64_t now, struct ses
     case STEP_CERTIFICATE:
         return step_certificate(session, event);
     case STEP_KEY_MESSAGE:
-        return step_key_message(session);
+        return step_key_message(session, now);
     case STEP_LOGIN:
         return step_login(session, now, event);
     case STEP_AGREE:
@@ -404,10 +407,38 @@ static enum progress read_message(struct session *session, struct session_event 
     return good && event->text ? EVENT : MOVED;
 }
 
-static void time_out(struct session *session)
+// Whether lost packets could be all that is wrong, and the old key can carry data meanwhile. A
+// login that gets no verdict counts as refused.
+static bool may_be_late(const struct session *session)
+{
+    return session->params->datagrams && session->state.serial > 0 && !session->key_spent &&
+           session->handshake.step < STEP_LOGIN;
+}
+
+static uint64_t old_key_end(const struct session *session)
+{
+    return session->handshake.started + session->params->transition_seconds * 1000ULL;
+}
+
+uint64_t handshake_deadline(const struct session *session)
+{
+    const struct handshake *handshake = &session->handshake;
+
+    return handshake->late && may_be_late(session) ? old_key_end(session) : handshake->deadline;
+}
+
+static void time_out(struct session *session, uint64_t now)
 {
     enum step step = session->handshake.step;
 
+    if (may_be_late(session) && now < old_key_end(session)) {
+        session->handshake.late = true;
+        log_warning("%sWARNING: the renegotiation has not finished within %u seconds; the old key "
+                    "goes on for at most %u more (tran-window)",
+                    session->prefix, session->params->handshake_seconds,
+                    (unsigned)((old_key_end(session) - now + 999) / 1000));
+        return;
+    }
     if (step == STEP_LOGIN || step == STEP_REFUSED || step == STEP_AGREE) {
         session_fail(session, -ETIMEDOUT, "the login was not completed in time");
         return;
@@ -441,8 +472,8 @@ bool handshake_advance(struct session *session, uint64_t now, struct session_eve
         if (progress == BLOCKED && !session->error && may_read(session))
             progress = read_message(session, event);
     }
-    if (progress != EVENT && handshake->step < STEP_DONE && now >= handshake->deadline &&
+    if (progress != EVENT && handshake->step < STEP_DONE && now >= handshake_deadline(session) &&
         !session->error)
-        time_out(session);
+        time_out(session, now);
     return progress == EVENT;
 }

@@ -43,6 +43,7 @@ struct handshake {
     bool key_message_flushed;
     bool key_ready;
     bool pending_told; // a message was queued during STEP_LOGIN
+    bool late;         // a renegotiation that has outlasted `deadline`
 };
 
 struct session {
@@ -66,6 +67,7 @@ struct session {
     bool repeat_wrapped_key; // the server asked for it
     bool swap_now, hurry;    // the newest key is to send at once, or as soon as is safe
     bool renegotiate;
+    bool key_spent; // the newest key cannot send, or soon will not
     bool changed;
     uint64_t quiet_until; // no renegotiation starts before this
 
@@ -93,6 +95,8 @@ void session_forget_login(struct session *session);
 // Drops the previous handshake, and queues a reset with that opcode.
 void handshake_start(struct session *session, uint8_t key_id, uint8_t opcode, uint64_t now);
 void handshake_clear(struct handshake *handshake);
+// When an unfinished handshake fails.
+uint64_t handshake_deadline(const struct session *session);
 // Goes as far as it can. Returns true with an event.
 bool handshake_advance(struct session *session, uint64_t now, struct session_event *event);
 // Whether acknowledgements must wait, because the last of them lets the peer use the new key.

@@ -57,6 +57,8 @@ static void note_key(struct session *session, uint64_t now)
     const struct session_params *params = session->params;
     struct handshake *handshake = &session->handshake;
     struct session_state *state = &session->state;
+    // The peer counts from when it heard of the renegotiation.
+    uint64_t started = handshake->late ? now : handshake->started;
 
     state->serial++;
     state->key_id = handshake->key_id;
@@ -64,13 +66,13 @@ static void note_key(struct session *session, uint64_t now)
     state->identity = session->peer.identity;
     state->renegotiate_at = renegotiation_time(params, now);
     // The peer may still be checking our login, so it gets as long as it gives us.
-    state->swap_at = handshake->started + session_params_swap_seconds(params) * 1000ULL;
-    state->retire_at = handshake->started + params->transition_seconds * 1000ULL;
+    state->swap_at = started + session_params_swap_seconds(params) * 1000ULL;
+    state->retire_at = started + params->transition_seconds * 1000ULL;
     if (state->serial == 1) {
         state->sending = 1;
         state->retire_at = SESSION_NEVER;
     }
-    session->swap_now = session->renegotiate = false;
+    session->swap_now = session->renegotiate = session->key_spent = false;
     session->changed = true;
     explicit_bzero(&handshake->source, sizeof(handshake->source));
 }
@@ -201,6 +203,7 @@ void session_key_used(struct session *session, uint32_t serial)
 
 void session_rekey_needed(struct session *session, uint32_t serial, bool urgent)
 {
+    session->key_spent |= urgent && serial == session->state.serial;
     if (serial == session->state.serial && session->handshake.step >= STEP_INSTALL)
         session->renegotiate = true;
     else if (urgent && serial >= session->state.sending)
@@ -209,6 +212,7 @@ void session_rekey_needed(struct session *session, uint32_t serial, bool urgent)
 
 void session_renegotiate(struct session *session)
 {
+    session->key_spent = true;
     if (session->handshake.step < STEP_INSTALL)
         return;
     session->renegotiate = true;

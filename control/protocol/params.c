@@ -76,6 +76,7 @@ int session_params_init(struct session_params *params, const struct config *conf
         .server = config->tls.server,
         .lock_identity = config->server.enabled,
         .verify_metadata = config->hooks.scripts[SCRIPT_TLS_CRYPT_V2_VERIFY].argv != NULL,
+        .datagrams = link->transport == TRANSPORT_UDP,
         .wrap.direction = link->key_direction,
         .wrap.digest = config->data.auth,
         .wrap.force_cookie = link->tls_crypt_v2_force_cookie,

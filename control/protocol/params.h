@@ -40,6 +40,7 @@ struct session_params {
     bool server;        // the TLS server
     bool lock_identity; // a renegotiation may change neither certificate nor username
     bool verify_metadata;
+    bool datagrams; // the transport may lose packets
     struct wrap_keys wrap;
     unsigned packet_size;                      // the largest control packet to send
     unsigned retransmit_seconds;               // tls-timeout

@@ -310,8 +310,8 @@ uint64_t session_deadline(const struct session *session)
 
     if (session->error)
         return session->failure_told ? SESSION_NEVER : 0;
-    if (handshake->step < STEP_DONE && handshake->deadline < deadline)
-        deadline = handshake->deadline;
+    if (handshake->step < STEP_DONE && handshake_deadline(session) < deadline)
+        deadline = handshake_deadline(session);
     return keys < deadline ? keys : deadline;
 }
 

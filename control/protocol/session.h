@@ -16,6 +16,7 @@
 //     SESSION_KEY_SWAP                            not for the first key
 //
 // A verdict may come at any time within `hand-window`. No key leaves without both verdicts.
+// Over UDP, a renegotiation that has not reached its login by then goes on until `tran-window`.
 #pragma once
 
 #include <stdbool.h>
@@ -135,8 +136,8 @@ bool session_is_flushed(const struct session *session);
 void session_key_ready(struct session *session, uint32_t serial);
 void session_key_used(struct session *session, uint32_t serial);
 void session_rekey_needed(struct session *session, uint32_t serial, bool urgent);
-// Asks for a key newer than any made so far, as after a crash of the dataplane. The session
-// renegotiates by `reneg-sec` unasked.
+// Asks for a key newer than any made so far, since those cannot be relied on, as after a crash of
+// the dataplane. The session renegotiates by `reneg-sec` unasked.
 void session_renegotiate(struct session *session);
 
 // All that a new control process needs to go on with a session. It holds keys: wipe it.

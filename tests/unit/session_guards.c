@@ -332,6 +332,72 @@ static void test_freeing_at_any_moment(void **state)
     }
 }
 
+#define SHORT_KEYS "reneg-sec 1000 1000\ntran-window 500\n"
+
+// Returns after hand-window, with the server's renegotiation unanswered.
+static struct pair *open_cut_off(const char *server_lines)
+{
+    struct pair *pair = pair_open(server_lines, "reneg-sec 0\n");
+
+    pair_run(pair, 1000);
+    pair->loss_percent = 100;
+    pair_run(pair, 1100000);
+    return pair;
+}
+
+static void test_a_late_renegotiation_ends_with_the_old_key(void **state)
+{
+    struct pair *pair = open_cut_off(SHORT_KEYS);
+
+    pair_run(pair, 398000);
+    assert_int_equal(pair->server.error, 0);
+    pair_run(pair, 2000);
+    assert_int_equal(pair->server.error, -ETIMEDOUT);
+    pair_close(pair);
+}
+
+static void test_a_late_renegotiation_can_finish(void **state)
+{
+    struct pair *pair = open_cut_off(SHORT_KEYS);
+
+    pair->loss_percent = 0;
+    pair_run(pair, 600000);
+    assert_true(pair_shares_key(pair, 2));
+    assert_int_equal(pair->server.sending, 2);
+    assert_int_equal(pair->server.error | pair->client.error, 0);
+    pair_close(pair);
+}
+
+static void test_a_late_login_gets_one_hand_window(void **state)
+{
+    struct pair *pair = open_cut_off(SHORT_KEYS);
+
+    pair->loss_percent = 0;
+    pair->server.hold_login = true;
+    while (pair->server.logins < 2 && !pair->server.error)
+        pair_run(pair, 1000);
+    pair_run(pair, 58000);
+    assert_int_equal(pair->server.error, 0);
+    pair_run(pair, 2000);
+    assert_int_equal(pair->server.error, -ETIMEDOUT);
+    pair_close(pair);
+}
+
+static void test_no_renegotiation_is_late_without_a_usable_key_or_over_tcp(void **state)
+{
+    for (int reason = 0; reason < 3; reason++) {
+        struct pair *pair = open_cut_off(reason ? SHORT_KEYS : SHORT_KEYS "proto tcp-server\n");
+
+        if (reason == 1)
+            session_renegotiate(pair->server.session);
+        if (reason == 2)
+            session_rekey_needed(pair->server.session, 1, true);
+        pair_run(pair, 1);
+        assert_int_equal(pair->server.error, -ETIMEDOUT);
+        pair_close(pair);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -349,6 +415,10 @@ int main(void)
         cmocka_unit_test(test_a_key_share_off_the_curve_is_refused),
         cmocka_unit_test(test_withheld_acknowledgements_do_not_prolong_a_key),
         cmocka_unit_test(test_freeing_at_any_moment),
+        cmocka_unit_test(test_a_late_renegotiation_ends_with_the_old_key),
+        cmocka_unit_test(test_a_late_renegotiation_can_finish),
+        cmocka_unit_test(test_a_late_login_gets_one_hand_window),
+        cmocka_unit_test(test_no_renegotiation_is_late_without_a_usable_key_or_over_tcp),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
