@@ -181,7 +181,6 @@ static void open_some(struct crypto *crypto, struct channel_packet *packets, uns
     struct batch batch;
     struct channel_packet *cbc[KEY_BATCH];
     unsigned cbc_count = 0;
-    const struct channel_key *last = NULL;
 
     batch.count = 0;
     for (struct channel_packet *packet = packets; packet < packets + count; packet++) {
@@ -193,9 +192,6 @@ static void open_some(struct crypto *crypto, struct channel_packet *packets, uns
         } else if (packet->key->receive.layout >= LAYOUT_CBC) {
             cbc[cbc_count++] = packet;
         } else {
-            if (packet->key != last)
-                aead_key_prefetch(crypto, &packet->key->receive.secret.aead, packet->length);
-            last = packet->key;
             add_aead(crypto, &batch, packet);
         }
     }

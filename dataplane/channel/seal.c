@@ -100,7 +100,6 @@ static void encrypt_batch(struct crypto *crypto, struct channel_packet *packets,
     struct aead_op ops[KEY_BATCH];
     struct channel_packet *aead[KEY_BATCH], *cbc[KEY_BATCH];
     unsigned aead_count = 0, cbc_count = 0;
-    const struct channel_key *last = NULL;
 
     for (struct channel_packet *packet = packets; packet < packets + count; packet++) {
         if (packet->drop)
@@ -113,9 +112,6 @@ static void encrypt_batch(struct crypto *crypto, struct channel_packet *packets,
             cbc[cbc_count++] = packet;
             continue;
         }
-        if (packet->key != last)
-            aead_key_prefetch(crypto, &send->secret.aead, packet->length);
-        last = packet->key;
         op->key = &send->secret.aead;
         op->cipher = send->cipher;
         key_describe_aead(op, packet, send->layout, send->header_size, send->iv);

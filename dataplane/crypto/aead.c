@@ -11,6 +11,8 @@ static_assert(sizeof(struct gcm_vaes_key) <= sizeof(struct aead_key), "our key f
 
 // The round keys and eight powers of the hash key: all that the library uses short of AVX-512.
 #define LIBRARY_KEY_HOT 368
+// Keys are fetched this many packets ahead, so that the cipher works while they come.
+#define KEYS_AHEAD 4
 
 void aead_key_init(struct crypto *crypto, struct aead_key *key, enum cipher cipher,
                    const uint8_t *secret)
@@ -34,17 +36,21 @@ void aead_key_init(struct crypto *crypto, struct aead_key *key, enum cipher ciph
     }
 }
 
-void aead_key_prefetch(const struct crypto *crypto, const struct aead_key *key, uint32_t length)
+// Fetches the parts of its key that ops[at] will use, unless the one before it has that key too.
+static ALWAYS_INLINE void fetch_key(const struct crypto *crypto, const struct aead_op *ops,
+                                    unsigned count, unsigned at)
 {
     size_t from = 0;
-    size_t to = crypto->isa == CRYPTO_ISA_AVX512 ? sizeof(*key) : LIBRARY_KEY_HOT;
+    size_t to = crypto->isa == CRYPTO_ISA_AVX512 ? sizeof(struct aead_key) : LIBRARY_KEY_HOT;
 
+    if (at >= count || (at > 0 && ops[at].key == ops[at - 1].key))
+        return;
     if (crypto->isa == CRYPTO_ISA_VAES) {
-        from = gcm_vaes_first_used(length) & -CACHE_LINE;
+        from = gcm_vaes_first_used(ops[at].length) & -CACHE_LINE;
         to = sizeof(struct gcm_vaes_key);
     }
     for (; from < to; from += CACHE_LINE)
-        __builtin_prefetch(key->bytes + from);
+        __builtin_prefetch(ops[at].key->bytes + from);
 }
 
 // These jobs are never queued: each is done when it has been submitted.
@@ -101,7 +107,12 @@ static bool is_ours(const struct crypto *crypto, const struct aead_op *op)
 
 void aead_encrypt(struct crypto *crypto, struct aead_op *ops, unsigned count)
 {
-    for (struct aead_op *op = ops; op < ops + count; op++) {
+    for (unsigned i = 0; i < KEYS_AHEAD; i++)
+        fetch_key(crypto, ops, count, i);
+    for (unsigned i = 0; i < count; i++) {
+        struct aead_op *op = &ops[i];
+
+        fetch_key(crypto, ops, count, i + KEYS_AHEAD);
         if (is_ours(crypto, op))
             gcm_vaes_encrypt(op);
         else
@@ -119,9 +130,13 @@ static bool tags_equal(const uint8_t *one, const uint8_t *other)
 
 void aead_decrypt(struct crypto *crypto, struct aead_op *ops, unsigned count)
 {
-    for (struct aead_op *op = ops; op < ops + count; op++) {
+    for (unsigned i = 0; i < KEYS_AHEAD; i++)
+        fetch_key(crypto, ops, count, i);
+    for (unsigned i = 0; i < count; i++) {
+        struct aead_op *op = &ops[i];
         uint8_t tag[AEAD_TAG];
 
+        fetch_key(crypto, ops, count, i + KEYS_AHEAD);
         if (is_ours(crypto, op))
             gcm_vaes_decrypt(op);
         else

@@ -32,9 +32,6 @@ struct aead_op {
 void aead_key_init(struct crypto *crypto, struct aead_key *key, enum cipher cipher,
                    const uint8_t *secret);
 
-// Fetches the parts of the key that a packet of this length will use.
-void aead_key_prefetch(const struct crypto *crypto, const struct aead_key *key, uint32_t length);
-
 void aead_encrypt(struct crypto *crypto, struct aead_op *ops, unsigned count);
 // Compares tags in constant time. Unless `sound` is set afterwards, the data is to be thrown away.
 void aead_decrypt(struct crypto *crypto, struct aead_op *ops, unsigned count);
