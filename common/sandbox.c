@@ -164,3 +164,18 @@ int sandbox_enter(const struct sandbox *sandbox, enum sandbox_role role)
         error = sandbox_filter(role, sandbox->drivers);
     return error ? fail("seccomp", -error) : 0;
 }
+
+void sandbox_kill(pid_t pid, uid_t uid)
+{
+    uid_t own = geteuid();
+    // For a group, success means only that one member got it.
+    bool done = kill(pid, SIGKILL) == 0 ? pid > 0 : errno != EPERM;
+
+    if (done || uid == own || seteuid(uid) < 0)
+        return;
+    kill(pid, SIGKILL);
+    if (seteuid(own) < 0)
+        log_error("Cannot regain privileges: %s", strerror(errno));
+    // A change of user undoes it.
+    sandbox_hide_memory();
+}

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdint.h>
+#include <sys/types.h>
 
 #define SANDBOX_MAX_GROUPS 32
 
@@ -33,3 +34,7 @@ void sandbox_hide_memory(void);
 // dataplane under seccomp. It covers threads that already run. Returns 0, or a negative errno after
 // logging the cause.
 int sandbox_enter(const struct sandbox *sandbox, enum sandbox_role role);
+
+// Sends SIGKILL to a child, or with a negative `pid` to a group, that may have become `uid`. This
+// needs no CAP_KILL, which the systemd units withhold.
+void sandbox_kill(pid_t pid, uid_t uid);

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "common/file_request.h"
+#include "common/task_limit.h"
 #include "control/admin/management.h"
 #include "control/auth/external_key.h"
 #include "control/keyring.h"
@@ -26,18 +27,24 @@
 struct process {
     struct control control;
     struct sandbox sandbox;
-    unsigned cpus;
+    unsigned crew_size; // for a server
     bool prepared;
 };
 
 static void prepare_role(struct control *control)
 {
     struct process *process = CONTAINER_OF(control, struct process, control);
+    unsigned threads = control->config->server.enabled ? process->crew_size : 0;
 
-    if (control->config->server.enabled)
-        control->crew = crew_new(control->base, MIN(process->cpus, CREW_MAX));
-    else if (control->external_key)
-        control->crew = crew_new(control->base, 1); // signing with such a key blocks
+    if (control->external_key)
+        threads = MAX(threads, 1); // signing with such a key blocks
+    if (threads)
+        control->crew = crew_new(control->base, threads);
+    if (control->external_key && !control->crew) {
+        log_error("Cannot start a thread to sign with the key; is the number of tasks limited?");
+        control_stop(control, 1, "error");
+        return;
+    }
     process->prepared = true;
     if (control->role->prepare(control) < 0) {
         control_stop(control, 1, "error");
@@ -137,7 +144,7 @@ static void on_start(void *context, struct ipc_message *message)
 
     log_set_verb(start->verb);
     process->sandbox = start->sandbox;
-    process->cpus = count_cpus();
+    process->crew_size = task_limit_tight() ? 0 : MIN(count_cpus(), CREW_MAX);
     control->daemon_pid = start->sandbox.parent_pid;
     control->max_peers = start->max_peers;
     control->resumed = start->resumed;

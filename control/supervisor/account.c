@@ -4,7 +4,6 @@
 #include <grp.h>
 #include <linux/capability.h>
 #include <pwd.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,9 +11,11 @@
 #include <unistd.h>
 
 #include "common/log.h"
+#include "common/task_limit.h"
 #include "config/settings.h"
 
 #define NOBODY 65534
+#define OWN_ACCOUNT "penstock"
 
 static bool may_change_user(void)
 {
@@ -56,6 +57,14 @@ static int check_names(const struct config_process *process)
     return user_known && group_known ? 0 : -ENOENT;
 }
 
+// RLIMIT_NPROC counts by user, so the threads of a few daemons would leave `user` no room to run a
+// script.
+static bool leaves_user_to_scripts(enum sandbox_role role)
+{
+    return role != SANDBOX_HOOKS && geteuid() == 0 && task_limit_tight_for_user() &&
+           getpwnam(OWN_ACCOUNT);
+}
+
 // Scripts stay what they are unless the configuration says otherwise, as in OpenVPN.
 static void choose_account(struct sandbox *sandbox, const struct config_process *process,
                            enum sandbox_role role)
@@ -63,7 +72,8 @@ static void choose_account(struct sandbox *sandbox, const struct config_process 
     const struct group *group = process->group ? getgrnam(process->group) : NULL;
 
     if (process->user || (role != SANDBOX_HOOKS && geteuid() == 0)) {
-        const struct passwd *user = getpwnam(process->user ? process->user : "penstock");
+        bool own = !process->user || leaves_user_to_scripts(role);
+        const struct passwd *user = getpwnam(own ? OWN_ACCOUNT : process->user);
 
         sandbox->uid = user ? user->pw_uid : NOBODY;
         if (role != SANDBOX_HOOKS && geteuid() == 0)
@@ -103,17 +113,4 @@ int account_sandbox(struct sandbox *sandbox, const struct config_process *proces
         snprintf(sandbox->context, sizeof(sandbox->context), "%s", process->setcon);
     sandbox->lock_memory = process->mlock;
     return 0;
-}
-
-void account_kill(pid_t pid, uid_t uid)
-{
-    uid_t own = geteuid();
-
-    if (kill(pid, SIGKILL) == 0 || errno != EPERM || seteuid(uid) < 0)
-        return;
-    kill(pid, SIGKILL);
-    if (seteuid(own) < 0)
-        log_error("Cannot regain privileges: %s", strerror(errno));
-    // A change of user undoes it.
-    sandbox_hide_memory();
 }

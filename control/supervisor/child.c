@@ -13,7 +13,6 @@
 #include <unistd.h>
 
 #include "common/util.h"
-#include "control/supervisor/account.h"
 
 #define OUTPUT_PIPE_SIZE (1 << 20)
 #define EXIT_WAIT_MS 1000
@@ -89,7 +88,7 @@ void child_stop(struct child *child, unsigned grace_ms)
     child->ipc = NULL;
     while (waitpid(child->pid, &child->wait_status, WNOHANG) == 0) {
         if (clock_ms() >= deadline)
-            account_kill(child->pid, child->sandbox.uid);
+            sandbox_kill(child->pid, child->sandbox.uid);
         drain_output(child);
         usleep(500);
     }
@@ -261,7 +260,7 @@ void child_reject(struct child *child, const char *request)
 {
     log_error("%s sent %s, and will be ended", child->name, request);
     if (child->pid)
-        account_kill(child->pid, child->sandbox.uid);
+        sandbox_kill(child->pid, child->sandbox.uid);
 }
 
 void child_log_death(const struct child *child)

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
+#include "common/task_limit.h"
 #include "control/paths/paths.h"
 #include "control/supervisor/account.h"
 #include "control/supervisor/relay.h"
@@ -196,6 +197,11 @@ static unsigned count_workers(const struct config_dataplane *settings)
 
     if (settings->cores.count)
         return settings->cores.count;
+    if (task_limit_tight()) {
+        log_notice("Few tasks are allowed (TasksMax or LimitNPROC), so there is one worker, and "
+                   "scripts run one at a time");
+        return 1;
+    }
     if (sched_getaffinity(0, sizeof(allowed), &allowed) < 0)
         return 4; // more CPUs than the set holds
     return (unsigned)MAX(1, MIN(4, CPU_COUNT(&allowed) / 2));

@@ -180,7 +180,7 @@ static int write_and_rename(const char *path, int text, bool durable)
 {
     char temporary[PATH_MAX + 8];
     struct stat old;
-    int fd, error;
+    int fd, error = 0;
 
     snprintf(temporary, sizeof(temporary), "%s.XXXXXX", path);
     fd = mkostemp(temporary, O_CLOEXEC);
@@ -188,9 +188,11 @@ static int write_and_rename(const char *path, int text, bool durable)
         return -errno;
     if (lstat(path, &old) == 0 && S_ISREG(old.st_mode)) {
         fchmod(fd, old.st_mode & 0666);
-        (void)!fchown(fd, old.st_uid, old.st_gid);
+        if (fchown(fd, old.st_uid, old.st_gid) < 0 && durable)
+            error = -EACCES;
     }
-    error = copy_all(fd, text);
+    if (!error)
+        error = copy_all(fd, text);
     if (!error && ((durable && fsync(fd) < 0) || rename(temporary, path) < 0))
         error = -errno;
     if (error)
@@ -205,7 +207,8 @@ static int replace_state(const char *path, int text)
     int error = write_and_rename(realpath(path, target) ? target : path, text, true);
     int fd;
 
-    // A file mounted into a container, or in a read-only folder, can only be rewritten.
+    // A file mounted into a container, or in a read-only folder, can only be rewritten. So can one
+    // whose owner would be lost for want of CAP_CHOWN.
     if (error != -EBUSY && error != -EROFS && error != -EACCES)
         return error;
     fd = open(path, O_WRONLY | O_TRUNC | O_NONBLOCK | O_CLOEXEC);

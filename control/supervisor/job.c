@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 #include "common/log.h"
-#include "control/supervisor/account.h"
+#include "common/sandbox.h"
 
 struct job {
     struct job_order order;
@@ -56,7 +56,7 @@ static int reap(struct job *job, bool finished)
     int status = 0;
 
     if (!finished)
-        account_kill(job->pid, job->uid);
+        sandbox_kill(job->pid, job->uid);
     while (waitpid(job->pid, &status, 0) < 0 && errno == EINTR)
         continue;
     job->pid = 0;

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -125,7 +126,7 @@ static void on_deadline(evutil_socket_t fd, short events, void *argument)
     if (supervisor->upgrade.phase == UPGRADE_RESUMING)
         give_up(supervisor, "upgraded, but not running", "see the log");
     else if (dataplane->pid)
-        account_kill(dataplane->pid, dataplane->sandbox.uid);
+        sandbox_kill(dataplane->pid, dataplane->sandbox.uid);
 }
 
 static bool is_exporting(struct supervisor *supervisor)
@@ -208,7 +209,7 @@ static void on_trial_done(void *context, int error, const void *output, size_t s
         // Its records are kept ready for a crash, so it needs no gentler end.
         log_notice("Upgrading to %s", upgrade->program);
         upgrade->phase = UPGRADE_ENDING_CONTROL;
-        account_kill(control->pid, control->sandbox.uid);
+        sandbox_kill(control->pid, control->sandbox.uid);
     }
 }
 
@@ -295,6 +296,9 @@ int upgrade_resume(struct supervisor *supervisor, struct handover *handover)
     upgrade->phase = UPGRADE_RESUMING;
     evtimer_add(upgrade->deadline, &(struct timeval){RESUME_SECONDS});
     supervisor->control.has_run = supervisor->dataplane.has_run = true;
+    // The limits may have changed since the device was made, and each of its queues needs a reader.
+    supervisor->dataplane.worker_count =
+        MAX(supervisor->dataplane.worker_count, supervisor->device.tun.queue_count);
     if (supervisor_map_counters(supervisor) < 0 ||
         (dataplane_start(supervisor, &handover->paths) < 0 && !supervisor->paths))
         return -EINVAL;

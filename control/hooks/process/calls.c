@@ -7,7 +7,6 @@
 #include "control/hooks/process/process.h"
 
 #define MAX_CALLS 65536
-#define MAX_SCRIPTS 512
 #define ACCEPTED_SECONDS 5
 
 static void free_call(struct call *call)
@@ -152,7 +151,8 @@ void calls_start_waiting(evutil_socket_t fd, short what, void *arg)
     struct process *process = arg;
     struct call *call = TAILQ_FIRST(&process->calls), *next;
 
-    for (; process->ready && call != NULL && process->script_count < MAX_SCRIPTS; call = next) {
+    for (; process->ready && call != NULL && process->script_count < process->most_scripts;
+         call = next) {
         next = TAILQ_NEXT(call, entry);
         if (call->state != CALL_WAITING || !may_start(call))
             continue;

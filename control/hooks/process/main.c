@@ -8,8 +8,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "common/task_limit.h"
 #include "control/hooks/process/host.h"
 #include "control/hooks/process/process.h"
+
+#define MAX_SCRIPTS 512
 
 static void on_child(evutil_socket_t fd, short what, void *arg)
 {
@@ -52,6 +55,7 @@ static int start(struct process *process, const struct msg_hooks_start *body, in
     if (error < 0)
         return error;
     log_set_verb(body->verb);
+    process->most_scripts = task_limit_tight() ? 1 : MAX_SCRIPTS;
     process->sandbox = body->sandbox;
     process->sandbox.parent_pid = getpid();
     variables_add_config(&process->common, process->config, getppid(), body->start_time);

@@ -2,7 +2,6 @@
 // alone, and is loaded again for the next.
 #include <errno.h>
 #include <event2/buffer.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -181,8 +180,8 @@ static void end_process(struct plugin *plugin)
     plugin->ipc = NULL;
     plugin->opened = false;
     if (plugin->pid > 0) {
-        kill(-plugin->pid, SIGKILL);
-        kill(plugin->pid, SIGKILL);
+        sandbox_kill(-plugin->pid, plugin->process->sandbox.uid);
+        sandbox_kill(plugin->pid, plugin->process->sandbox.uid);
     }
 }
 
@@ -256,7 +255,7 @@ bool plugins_reap(struct process *process, pid_t pid)
     if (plugin == process->plugins + process->plugin_count)
         return false;
     plugin->pid = 0;
-    kill(-pid, SIGKILL); // its helpers
+    sandbox_kill(-pid, process->sandbox.uid); // its helpers
     end_process(plugin);
     if (!plugin->ever_opened) {
         log_error("%s: cannot be loaded", plugin->command->where);

@@ -67,7 +67,7 @@ struct process {
     struct sandbox sandbox;
     struct variables common, device;
     struct call_list calls, accepted;
-    unsigned call_count, script_count;
+    unsigned call_count, script_count, most_scripts;
     struct event *pump;
     struct plugin *plugins;
     unsigned plugin_count;

@@ -120,13 +120,22 @@ static bool prepare(struct call *call)
     }
 }
 
+// Takes the script's step back, until another script has ended or a moment has passed.
+static void wait_for_room(struct call *call)
+{
+    step_stop(call);
+    call->step--;
+    call->state = CALL_WAITING;
+    evtimer_add(call->process->pump, &(struct timeval){.tv_usec = POLL_MS * 1000L});
+}
+
 static bool start_script(struct call *call, const struct config_command *command)
 {
     struct process *process = call->process;
     const struct sandbox privileged = {.parent_pid = process->sandbox.parent_pid};
     const char *argv[TEXT_MAX_WORDS + HOOK_MAX_ARGUMENTS + 2] = {0};
     unsigned count = command->argc;
-    pid_t pid;
+    pid_t pid = -EAGAIN;
 
     if (process->config->hooks.script_security < 2) {
         log_warning("WARNING: External program may not be called unless '--script-security 2' or "
@@ -139,8 +148,13 @@ static bool start_script(struct call *call, const struct config_command *command
         argv[count++] = *argument;
     if (call->hook != HOOK_TLS_VERIFY && call->hook != HOOK_TLS_CRYPT_V2_VERIFY)
         argv[count] = call->files[FILE_DATA].name;
-    pid = spawn_script(step_is_privileged(call) ? &privileged : &process->sandbox, argv,
-                       &call->variables);
+    if (process->script_count < process->most_scripts)
+        pid = spawn_script(step_is_privileged(call) ? &privileged : &process->sandbox, argv,
+                           &call->variables);
+    if (pid == -EAGAIN) {
+        wait_for_room(call);
+        return true;
+    }
     if (pid < 0) {
         log_error("cannot start %s: %s", argv[0], strerror(-pid));
         return false;
@@ -202,7 +216,7 @@ void step_stop(struct call *call)
     if (call->state == CALL_PLUGIN)
         plugin_withdraw(call);
     if (call->state == CALL_SCRIPT) {
-        kill(-call->pid, SIGKILL);
+        sandbox_kill(-call->pid, call->process->sandbox.uid);
         call->process->script_count--;
     }
     if (call->state != CALL_ACCEPTED)
