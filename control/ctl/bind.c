@@ -1,4 +1,4 @@
-// penstockctl bind and unbind: move NICs to vfio-pci and back, and reserve hugepages for them.
+// penstockctl bind and unbind: move NICs to vfio-pci and back, now and at every boot.
 #include <errno.h>
 #include <fcntl.h>
 #include <glob.h>
@@ -11,19 +11,21 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "common/util.h"
 #include "control/ctl/ctl.h"
+#include "control/ctl/hugepages.h"
 #include "control/ctl/nic.h"
+#include "control/ctl/saved_nics.h"
 
-#define MAX_NICS 16
-#define DEFAULT_HUGEPAGES_MB 512
+#define MAX_NICS SAVED_NICS_MAX
+#define DRIVER_WAIT_MS 30000
 #define PCI_DRIVERS "/sys/bus/pci/drivers"
-#define NODE_PAGES "/sys/devices/system/node/node%d/hugepages/hugepages-2048kB/"
-#define PAGES_RECORD NIC_RECORDS "/hugepages-" // and the node: how many pages `bind` added there
 
 struct request {
-    bool force;
+    bool force, persist;
     long hugepages_mb;
     int count;
+    const char *names[MAX_NICS];
     struct nic nics[MAX_NICS];
 };
 
@@ -46,38 +48,30 @@ static void load_module(const char *name)
         waitpid(pid, NULL, 0);
 }
 
-// Returns 0, or the exit status.
-static int parse(struct request *request, int argc, char **argv, bool binding)
+static bool parse(struct request *request, int argc, char **argv, bool binding)
 {
-    const char *names[MAX_NICS];
     bool understood = true;
 
     for (int i = 1; i < argc && understood; i++) {
-        char *end;
-
-        if (binding && strcmp(argv[i], "--force") == 0) {
+        if (binding && strcmp(argv[i], "--force") == 0)
             request->force = true;
-        } else if (binding && strcmp(argv[i], "--hugepages") == 0 && ++i < argc) {
-            request->hugepages_mb = strtol(argv[i], &end, 10);
-            understood = end != argv[i] && !*end && request->hugepages_mb >= 0 &&
-                         request->hugepages_mb <= 1 << 20;
-        } else if (i < argc && argv[i][0] != '-' && request->count < MAX_NICS) {
-            names[request->count++] = argv[i];
-        } else {
+        else if (binding && strcmp(argv[i], "--persist") == 0)
+            request->persist = true;
+        else if (binding && strcmp(argv[i], "--hugepages") == 0)
+            understood = ++i < argc && hugepages_parse(argv[i], &request->hugepages_mb);
+        else if (argv[i][0] != '-' && request->count < MAX_NICS)
+            request->names[request->count++] = argv[i];
+        else
             understood = false;
-        }
     }
-    if (!understood || request->count == 0)
-        return CTL_USAGE;
-    for (int i = 0; i < request->count; i++) {
-        if (nic_find(&request->nics[i], names[i]) < 0)
-            return 1;
-    }
-    if (geteuid() != 0) {
+    return understood && request->count > 0;
+}
+
+static bool is_root(void)
+{
+    if (geteuid() != 0)
         ctl_fail("only root can change a NIC's driver");
-        return 1;
-    }
-    return 0;
+    return geteuid() == 0;
 }
 
 // vfio opens an IOMMU group only if no device in it is left with a driver that could do DMA.
@@ -144,6 +138,8 @@ static void forget(const struct nic *nic)
 
     snprintf(path, sizeof(path), NIC_RECORDS "/%s", nic->address);
     unlink(path);
+    snprintf(path, sizeof(path), NIC_MAC_RECORD, nic->address);
+    unlink(path);
 }
 
 // Gives the NIC to `former`, or failing that to whichever driver the kernel finds for it.
@@ -166,6 +162,8 @@ static bool bind_nic(const struct nic *nic)
     char driver[NIC_NAME_SIZE];
     int error = nic_write(nic->pci_driver, NIC_RECORDS "/%s", nic->address);
 
+    if (!error)
+        error = nic_write(nic->mac, NIC_MAC_RECORD, nic->address);
     if (error < 0) {
         ctl_fail("cannot write in " NIC_RECORDS ": %s", strerror(-error));
         return false;
@@ -183,91 +181,111 @@ static bool bind_nic(const struct nic *nic)
     return true;
 }
 
-// Returns how many pages the node gained: the kernel gives what it can find.
-static long add_pages(int node, long count)
+static bool load_vfio(void)
 {
-    long before = nic_read_number(NODE_PAGES "nr_hugepages", node);
-    char text[24];
-
-    snprintf(text, sizeof(text), "%ld", MAX(before + count, 0));
-    nic_write(text, NODE_PAGES "nr_hugepages", node);
-    return nic_read_number(NODE_PAGES "nr_hugepages", node) - before;
+    load_module(NIC_VFIO);
+    if (access(PCI_DRIVERS "/" NIC_VFIO, F_OK) == 0)
+        return true;
+    ctl_fail("cannot load the " NIC_VFIO " driver; install this kernel's modules, and see what "
+             "'modprobe " NIC_VFIO "' says");
+    return false;
 }
 
-static void reserve_hugepages(int node, long megabytes)
+static bool take_nic(struct nic *nic, long hugepages_mb)
 {
-    long pages = (megabytes + 1) / 2;
-    long present = MAX(nic_read_number(NODE_PAGES "free_hugepages", node), 0);
-    long recorded = MAX(nic_read_number(PAGES_RECORD "%d", node), 0);
-    // Pages from an earlier `bind` count, even while a daemon is using them.
-    long missing = pages - MAX(present, recorded);
-    char text[24];
-
-    if (missing <= 0)
-        return;
-
-    long added = add_pages(node, missing);
-
-    snprintf(text, sizeof(text), "%ld", recorded + added);
-    nic_write(text, PAGES_RECORD "%d", node);
-    if (added > 0)
-        printf("Reserved %ld MB of hugepages on NUMA node %d.\n", 2 * added, node);
-    if (added < missing)
-        ctl_fail("NUMA node %d has only %ld of the %ld MB of hugepages wanted, so DPDK may run "
-                 "slower; boot with hugepages=%ld to set them aside early",
-                 node, 2 * (pages - missing + added), 2 * pages, pages);
+    mkdir("/run/penstock", 0755);
+    mkdir(NIC_RECORDS, 0755);
+    has_driver(nic, nic->pci_driver); // it may have been named twice
+    if (is_bound(nic))
+        printf("%s is already bound to " NIC_VFIO ".\n", nic->address);
+    else if (!bind_nic(nic))
+        return false;
+    hugepages_reserve(MAX(nic->numa_node, 0), hugepages_mb);
+    return true;
 }
 
-// Once the last NIC is back, so are the pages.
-static void return_hugepages(void)
+static bool check_persist(const struct nic *nic)
 {
-    glob_t records = {0};
-    bool nics_left = glob(NIC_RECORDS "/*:*", 0, NULL, &records) == 0;
+    if (!nic->mac[0])
+        ctl_fail("%s could not be recognised at boot, because %s", nic->address,
+                 nic->interface[0]
+                     ? "it has no permanent MAC address"
+                     : "its MAC address is unknown; give it to its kernel driver first");
+    return nic->mac[0];
+}
 
-    globfree(&records);
-    if (nics_left || glob(PAGES_RECORD "*", 0, NULL, &records) != 0)
-        return;
-    for (size_t i = 0; i < records.gl_pathc; i++) {
-        const char *path = records.gl_pathv[i];
+static bool persist(const struct nic *nic, long hugepages_mb)
+{
+    struct saved_nic saved = {.hugepages_mb = hugepages_mb};
 
-        add_pages((int)strtol(path + strlen(PAGES_RECORD), NULL, 10),
-                  -MAX(nic_read_number("%s", path), 0));
-        unlink(path);
+    memcpy(saved.address, nic->address, sizeof(saved.address));
+    memcpy(saved.mac, nic->mac, sizeof(saved.mac));
+    if (saved_nics_add(&saved) < 0)
+        return false;
+    printf("%s will be bound at every boot, by penstock-bind.service.\n", nic->address);
+    return true;
+}
+
+static int bind_named(struct request *request)
+{
+    for (int i = 0; i < request->count; i++) {
+        if (nic_find(&request->nics[i], request->names[i]) < 0)
+            return 1;
     }
-    globfree(&records);
+    if (!is_root())
+        return 1;
+    for (int i = 0; i < request->count; i++) {
+        const struct nic *nic = &request->nics[i];
+
+        if ((!is_bound(nic) && !check_bind(request, nic)) ||
+            (request->persist && !check_persist(nic)))
+            return 1;
+    }
+    if (!load_vfio())
+        return 1;
+    for (int i = 0; i < request->count; i++) {
+        if (!take_nic(&request->nics[i], request->hugepages_mb) ||
+            (request->persist && !persist(&request->nics[i], request->hugepages_mb)))
+            return 1;
+    }
+    return 0;
+}
+
+// One NIC that is missing or refused does not keep the others from being bound.
+static int bind_saved(struct request *request)
+{
+    struct saved_nic saved[SAVED_NICS_MAX];
+    long hugepages_mb[SAVED_NICS_MAX];
+    uint64_t deadline = clock_ms() + DRIVER_WAIT_MS;
+    bool failed = false;
+    int count;
+
+    if (!is_root())
+        return 1;
+    count = saved_nics_read(saved, &failed);
+    for (int i = 0; i < count; i++) {
+        if (nic_recognise(&request->nics[request->count], saved[i].address, saved[i].mac, deadline))
+            hugepages_mb[request->count++] = saved[i].hugepages_mb;
+        else
+            failed = true;
+    }
+    if (request->count && !load_vfio())
+        return 1;
+    for (int i = 0; i < request->count; i++) {
+        struct nic *nic = &request->nics[i];
+
+        failed |= (!is_bound(nic) && !check_bind(request, nic)) || !take_nic(nic, hugepages_mb[i]);
+    }
+    return failed;
 }
 
 int ctl_bind(int argc, char **argv)
 {
-    long memory_mb = sysconf(_SC_PHYS_PAGES) / ((1 << 20) / sysconf(_SC_PAGESIZE));
-    struct request request = {.hugepages_mb = MIN(DEFAULT_HUGEPAGES_MB, memory_mb / 4)};
-    int status = parse(&request, argc, argv, true);
+    struct request request = {.hugepages_mb = hugepages_default_mb()};
 
-    if (status != 0)
-        return status;
-    for (int i = 0; i < request.count; i++) {
-        if (!is_bound(&request.nics[i]) && !check_bind(&request, &request.nics[i]))
-            return 1;
-    }
-    load_module(NIC_VFIO);
-    if (access(PCI_DRIVERS "/" NIC_VFIO, F_OK) < 0) {
-        ctl_fail("cannot load the " NIC_VFIO " driver; install this kernel's modules, and see what "
-                 "'modprobe " NIC_VFIO "' says");
-        return 1;
-    }
-    mkdir("/run/penstock", 0755);
-    mkdir(NIC_RECORDS, 0755);
-    for (int i = 0; i < request.count; i++) {
-        struct nic *nic = &request.nics[i];
-
-        has_driver(nic, nic->pci_driver); // it may have been named twice
-        if (is_bound(nic))
-            printf("%s is already bound to " NIC_VFIO ".\n", nic->address);
-        else if (!bind_nic(nic))
-            return 1;
-        reserve_hugepages(MAX(nic->numa_node, 0), request.hugepages_mb);
-    }
-    return 0;
+    if (argc == 2 && strcmp(argv[1], "--restore") == 0)
+        return bind_saved(&request);
+    return parse(&request, argc, argv, true) ? bind_named(&request) : CTL_USAGE;
 }
 
 // The kernel would make an unbind wait, uninterruptibly, until the device's user let go.
@@ -309,15 +327,44 @@ static bool unbind_nic(const struct nic *nic)
     return true;
 }
 
+// Returns the number of lines removed, or a negative errno.
+static int stop_persisting(const char *address, const char *mac)
+{
+    int removed = saved_nics_remove(address, mac);
+
+    if (removed > 0)
+        printf("%s will no longer be bound at boot.\n", address);
+    return removed;
+}
+
+static bool unbind_named(const char *name)
+{
+    struct nic nic;
+    int removed = 0;
+
+    // A NIC that has left the machine may still have its line.
+    if (nic_read_number(NIC_PCI_DEVICES "/%s/class", name) >> 8 != NIC_CLASS_ETHERNET)
+        removed = stop_persisting(name, "");
+    if (removed)
+        return removed > 0;
+    return nic_find(&nic, name) == 0 && unbind_nic(&nic) &&
+           stop_persisting(nic.address, nic.mac) >= 0;
+}
+
 int ctl_unbind(int argc, char **argv)
 {
     struct request request = {0};
-    int status = parse(&request, argc, argv, false);
+    glob_t still_bound = {0};
+    int status = 0;
 
-    if (status != 0)
-        return status;
+    if (!parse(&request, argc, argv, false))
+        return CTL_USAGE;
+    if (!is_root())
+        return 1;
     for (int i = 0; i < request.count; i++)
-        status |= !unbind_nic(&request.nics[i]);
-    return_hugepages();
+        status |= !unbind_named(request.names[i]);
+    if (glob(NIC_RECORDS "/*:*", 0, NULL, &still_bound) != 0)
+        hugepages_return();
+    globfree(&still_bound);
     return status;
 }

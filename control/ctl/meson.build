@@ -1,6 +1,6 @@
 ctl_sources = files('ctl.c', 'main.c', 'orders.c', 'speed.c', 'status.c')
 ctl_dependencies = [common, jansson]
-ctl_sources += files('bind.c', 'nic.c', 'nics.c')
+ctl_sources += files('bind.c', 'hugepages.c', 'nic.c', 'nics.c', 'saved_nics.c')
 ctl_dependencies += paths
 
 ctl_sources += files('capture.c', 'doctor.c', 'metrics.c', 'metrics_page.c', 'pcapng.c', 'probe.c',

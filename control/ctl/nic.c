@@ -19,7 +19,7 @@
 #include "control/ctl/ctl.h"
 #include "control/paths/netlink.h"
 
-#define PCI_CLASS_ETHERNET 0x0200
+#define DRIVER_POLL_MS 100
 
 #define FORMAT_PATH(path, format)                         \
     do {                                                  \
@@ -172,14 +172,34 @@ static void describe_pci(struct nic *nic, const char *address)
     nic->numa_node = (int)nic_read_number(NIC_PCI_DEVICES "/%s/numa_node", address);
     if (nic_read_link(group, NIC_PCI_DEVICES "/%s/iommu_group", address))
         nic->iommu_group = (int)strtol(group, NULL, 10);
-    if (strcmp(nic->pci_driver, NIC_VFIO) == 0)
+    if (strcmp(nic->pci_driver, NIC_VFIO) == 0) {
         nic_read_text(nic->former_driver, NIC_RECORDS "/%s", address);
+        nic_read_text(nic->mac, NIC_MAC_RECORD, address);
+    }
 }
 
 static bool ask_interface(int fd, const char *name, unsigned long request, struct ifreq *answer)
 {
     snprintf(answer->ifr_name, IFNAMSIZ, "%s", name);
     return ioctl(fd, request, answer) == 0;
+}
+
+// A driver that made its address up at random reports zeros.
+static void read_permanent_mac(struct nic *nic, int fd)
+{
+    union {
+        struct ethtool_perm_addr header;
+        uint8_t bytes[sizeof(struct ethtool_perm_addr) + ETH_ALEN];
+    } answer = {.bytes = {0}};
+    const uint8_t *mac = answer.bytes + sizeof(answer.header);
+
+    answer.header.cmd = ETHTOOL_GPERMADDR;
+    answer.header.size = ETH_ALEN;
+    if (ask_interface(fd, nic->interface, SIOCETHTOOL,
+                      &(struct ifreq){.ifr_data = (void *)&answer}) &&
+        memcmp(mac, (uint8_t[ETH_ALEN]){0}, ETH_ALEN) != 0)
+        snprintf(nic->mac, sizeof(nic->mac), "%02x:%02x:%02x:%02x:%02x:%02x", mac[0], mac[1],
+                 mac[2], mac[3], mac[4], mac[5]);
 }
 
 // Adds the interface to its PCI device, or else at the end. Returns the new count.
@@ -215,6 +235,7 @@ static int add_interface(struct nic *nics, int count, struct netlink *netlink,
         nic->queues = (int)(channels.combined_count + channels.rx_count);
         nic->max_queues = (int)(channels.max_combined ? channels.max_combined : channels.max_rx);
     }
+    read_permanent_mac(nic, fd);
     nic->use = find_use(netlink, interface->if_index);
     return count + (index == count);
 }
@@ -231,7 +252,7 @@ static int describe_all(struct nic **nics, const glob_t *devices,
     if (!*nics)
         return -ENOMEM;
     for (size_t i = 0; i < devices->gl_pathc; i++) {
-        if (nic_read_number("%s/class", devices->gl_pathv[i]) >> 8 == PCI_CLASS_ETHERNET)
+        if (nic_read_number("%s/class", devices->gl_pathv[i]) >> 8 == NIC_CLASS_ETHERNET)
             describe_pci(&(*nics)[count++], basename(devices->gl_pathv[i]));
     }
     for (const struct if_nameindex *interface = interfaces; interface->if_index; interface++)
@@ -295,4 +316,41 @@ int nic_find(struct nic *nic, const char *name)
     else
         return 0;
     return -ENODEV;
+}
+
+// Sets `address` to where the NIC with that MAC is, or to "". Returns true if it may yet turn up.
+static bool locate(char address[NIC_NAME_SIZE], const char *mac, const char *expected)
+{
+    struct nic *nics;
+    int count = nic_list(&nics);
+    bool undecided = count < 0;
+
+    address[0] = '\0';
+    for (int i = 0; i < count; i++) {
+        // The ports of a team, or a virtual function and its stand-in, can have the same MAC.
+        if (nics[i].address[0] && strcmp(nics[i].mac, mac) == 0 && strcmp(address, expected) != 0)
+            memcpy(address, nics[i].address, NIC_NAME_SIZE);
+        undecided |= !nics[i].interface[0] && strcmp(nics[i].pci_driver, NIC_VFIO) != 0;
+    }
+    free(nics);
+    return undecided && !address[0];
+}
+
+bool nic_recognise(struct nic *nic, const char *address, const char *mac, uint64_t deadline)
+{
+    char found[NIC_NAME_SIZE];
+
+    while (locate(found, mac, address) && clock_ms() < deadline)
+        usleep(DRIVER_POLL_MS * 1000);
+    if (strcmp(found, address) == 0)
+        return nic_find(nic, address) == 0;
+    if (found[0])
+        ctl_fail("the NIC %s has moved from %s to %s, so neither is bound; change its dpdk-port "
+                 "line, and run 'penstockctl bind --persist %s'",
+                 mac, address, found, found);
+    else
+        ctl_fail("no NIC has the MAC address %s, so %s is not bound; 'penstockctl unbind %s' "
+                 "forgets it",
+                 mac, address, address);
+    return false;
 }

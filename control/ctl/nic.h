@@ -4,9 +4,12 @@
 #include <net/if.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 #define NIC_PCI_DEVICES "/sys/bus/pci/devices"
-#define NIC_RECORDS "/run/penstock/nics" // by PCI address, the driver that `bind` displaced
+#define NIC_RECORDS "/run/penstock/nics"     // by PCI address, the driver that `bind` displaced
+#define NIC_MAC_RECORD NIC_RECORDS "/%s.mac" // which only that driver could tell
+#define NIC_CLASS_ETHERNET 0x0200
 #define NIC_VFIO "vfio-pci"
 #define NIC_NAME_SIZE 64
 
@@ -17,6 +20,7 @@ struct nic {
     char driver[NIC_NAME_SIZE];        // the interface's, or else the PCI device's
     char pci_driver[NIC_NAME_SIZE];    // differs for virtio
     char former_driver[NIC_NAME_SIZE]; // before `bind`
+    char mac[NIC_NAME_SIZE];           // the permanent one
     int queues, max_queues;
     int numa_node;
     int iommu_group;
@@ -29,6 +33,11 @@ int nic_list(struct nic **nics);
 
 // Finds a PCI NIC by its address or interface. Returns 0, or a negative errno after printing why.
 int nic_find(struct nic *nic, const char *name);
+
+// Finds the NIC at `address`, but only if it has that permanent MAC: addresses can shift between
+// boots. Waits for drivers that are still starting, until the clock_ms() `deadline`. Returns false
+// after printing why.
+bool nic_recognise(struct nic *nic, const char *address, const char *mac, uint64_t deadline);
 
 // Files in sysfs and the like, by a printf format for the path.
 #define NIC_PATH(index) __attribute__((format(printf, index, (index) + 1)))
