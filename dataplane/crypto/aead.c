@@ -6,11 +6,8 @@
 #include "dataplane/crypto/engine.h"
 #include "dataplane/crypto/gcm_vaes.h"
 
-static_assert(sizeof(struct gcm_key_data) <= sizeof(struct aead_key), "the library's key fits");
 static_assert(sizeof(struct gcm_vaes_key) <= sizeof(struct aead_key), "our key fits");
 
-// The round keys and eight powers of the hash key: all that the library uses short of AVX-512.
-#define LIBRARY_KEY_HOT 368
 // Keys are fetched this many packets ahead, so that the cipher works while they come.
 #define KEYS_AHEAD 4
 

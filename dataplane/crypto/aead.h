@@ -8,13 +8,14 @@
 #include "common/cipher.h"
 #include "common/util.h"
 #include "dataplane/crypto/crypto.h"
+#include "dataplane/crypto/library.h"
 
 #define AEAD_NONCE 12
 #define AEAD_TAG 16
 
 // Its layout depends on the cipher and the instruction set. It may be copied.
 struct aead_key {
-    alignas(CACHE_LINE) uint8_t bytes[1024];
+    alignas(CACHE_LINE) uint8_t bytes[LIBRARY_KEY_SIZE];
 };
 
 struct aead_op {

@@ -1,11 +1,10 @@
 // The inside of struct crypto, for this folder alone.
 #pragma once
 
-#define NO_COMPAT_IMB_API_053
-#include <intel-ipsec-mb.h>
 #include <stdalign.h>
 
 #include "dataplane/crypto/crypto.h"
+#include "dataplane/crypto/library.h"
 
 #define AES_BLOCK 16
 #define AES_ROUND_KEYS 15

@@ -313,8 +313,8 @@ static bool dpdk_poll_link(struct port *port)
     struct rte_eth_link link = {0};
     struct rte_eth_stats statistics;
 
-    rte_eth_link_get_nowait(dpdk->id, &link);
-    bool up = link.link_status == RTE_ETH_LINK_UP, changed = up != dpdk->up;
+    bool up = rte_eth_link_get_nowait(dpdk->id, &link) == 0 && link.link_status == RTE_ETH_LINK_UP;
+    bool changed = up != dpdk->up;
 
     dpdk->up = up;
     port->state.link_up = up;

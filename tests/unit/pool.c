@@ -25,7 +25,7 @@ static void assert_saved(const struct pool *pool, const char *expected)
 
     pool_save(pool, out);
     evbuffer_add(out, "", 1);
-    assert_string_equal(evbuffer_pullup(out, -1), expected);
+    assert_string_equal((const char *)evbuffer_pullup(out, -1), expected);
     evbuffer_free(out);
 }
 

@@ -14,7 +14,7 @@ static void assert_row(unsigned version, const struct status_client *client, con
 
     status_add_client(out, version, client);
     evbuffer_add(out, "", 1);
-    assert_string_equal(evbuffer_pullup(out, -1), expected);
+    assert_string_equal((const char *)evbuffer_pullup(out, -1), expected);
     evbuffer_free(out);
 }
 
