@@ -6,15 +6,11 @@
 #include <stdbool.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
-#define ANSWER_WAIT_MS 3000
+#include "common/descriptors.h"
 
-union one_fd {
-    struct cmsghdr align;
-    char bytes[CMSG_SPACE(sizeof(int))];
-};
+#define ANSWER_WAIT_MS 3000
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static int supervisor = -1;
@@ -24,36 +20,19 @@ static _Thread_local bool thread_is_reloading;
 int file_request_send(int channel, const struct file_request *request, int fd)
 {
     struct iovec part = {(void *)request, sizeof(*request)};
-    struct msghdr out = {.msg_iov = &part, .msg_iovlen = 1};
-    union one_fd space = {.bytes = {0}};
 
-    if (fd >= 0) {
-        space.align.cmsg_len = CMSG_LEN(sizeof(fd));
-        space.align.cmsg_level = SOL_SOCKET;
-        space.align.cmsg_type = SCM_RIGHTS;
-        memcpy(space.bytes + CMSG_LEN(0), &fd, sizeof(fd));
-        out.msg_control = &space;
-        out.msg_controllen = sizeof(space);
-    }
-    return sendmsg(channel, &out, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 ? -errno : 0;
+    return descriptors_send(channel, &part, 1, &fd, fd >= 0, MSG_DONTWAIT);
 }
 
 int file_request_receive(int channel, struct file_request *request, int *fd)
 {
     struct iovec part = {request, sizeof(*request)};
-    union one_fd space;
-    // CMSG_LEN rather than CMSG_SPACE, whose padding would let a second descriptor in.
-    struct msghdr in = {.msg_iov = &part,
-                        .msg_iovlen = 1,
-                        .msg_control = &space,
-                        .msg_controllen = CMSG_LEN(sizeof(int))};
-    ssize_t size = recvmsg(channel, &in, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    ssize_t size;
 
     *fd = -1;
+    size = descriptors_receive(channel, &part, 1, fd, &(unsigned){1});
     if (size < 0)
-        return -errno;
-    if (in.msg_controllen >= CMSG_LEN(sizeof(int)) && space.align.cmsg_type == SCM_RIGHTS)
-        memcpy(fd, space.bytes + CMSG_LEN(0), sizeof(*fd));
+        return (int)size;
     if (size == sizeof(*request) && !request->name[FILE_NAME_MAX])
         return 0;
     if (*fd >= 0)

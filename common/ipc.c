@@ -1,5 +1,6 @@
 #include "common/ipc.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <event2/event.h>
 #include <fcntl.h>
@@ -7,22 +8,20 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/queue.h>
-#include <sys/socket.h>
 #include <unistd.h>
+
+#include "common/descriptors.h"
 
 #define MAX_TABLES 24
 #define RECEIVE_BATCH 64
 #define QUEUE_CONGESTED (1U << 20)
 #define QUEUE_LIMIT (64U << 20)
 
+static_assert(IPC_MAX_FDS <= DESCRIPTORS_MAX, "a message's descriptors go in one call");
+
 struct header {
     uint32_t version;
     uint32_t type;
-};
-
-union fd_space {
-    struct cmsghdr align;
-    char bytes[CMSG_SPACE(IPC_MAX_FDS * sizeof(int))];
 };
 
 struct queued {
@@ -61,19 +60,8 @@ static int transmit(int fd, const struct ipc_message *message)
     struct iovec parts[] = {{&header, sizeof(header)},
                             {(void *)message->body, message->size},
                             {(void *)message->tail, message->tail_size}};
-    struct msghdr out = {.msg_iov = parts, .msg_iovlen = 3};
-    union fd_space space = {0};
 
-    if (message->fd_count) {
-        size_t size = message->fd_count * sizeof(int);
-
-        out.msg_control = &space;
-        out.msg_controllen = CMSG_SPACE(size);
-        space.align = (struct cmsghdr){
-            .cmsg_len = CMSG_LEN(size), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
-        memcpy(space.bytes + CMSG_LEN(0), message->fds, size);
-    }
-    return sendmsg(fd, &out, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 ? -errno : 0;
+    return descriptors_send(fd, parts, 3, message->fds, message->fd_count, MSG_DONTWAIT);
 }
 
 static void dequeue(struct ipc *ipc)
@@ -177,27 +165,16 @@ static int receive(struct ipc *ipc)
 {
     struct header header;
     struct iovec parts[] = {{&header, sizeof(header)}, {ipc->buffer, IPC_MAX_SIZE}};
-    union fd_space space;
-    struct msghdr in = {
-        .msg_iov = parts, .msg_iovlen = 2, .msg_control = &space, .msg_controllen = sizeof(space)};
-    ssize_t size = recvmsg(ipc->fd, &in, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
     int fds[IPC_MAX_FDS];
-    struct ipc_message message = {.fds = fds};
+    struct ipc_message message = {.fds = fds, .fd_count = IPC_MAX_FDS};
+    ssize_t size = descriptors_receive(ipc->fd, parts, 2, fds, &message.fd_count);
     int error;
 
     if (size < 0)
-        return errno == ECONNRESET ? -EPIPE : -errno;
-
-    // With no free descriptors the kernel delivers fewer, which handlers must expect anyway.
-    const struct cmsghdr *rights = CMSG_FIRSTHDR(&in);
-
-    if (rights && rights->cmsg_level == SOL_SOCKET && rights->cmsg_type == SCM_RIGHTS) {
-        message.fd_count = (unsigned)((rights->cmsg_len - CMSG_LEN(0)) / sizeof(int));
-        memcpy(fds, CMSG_DATA(rights), message.fd_count * sizeof(int));
-    }
+        return size == -ECONNRESET ? -EPIPE : (int)size;
     if (size == 0) {
         error = -EPIPE;
-    } else if ((size_t)size < sizeof(header) || (in.msg_flags & MSG_TRUNC)) {
+    } else if ((size_t)size < sizeof(header) || (size_t)size > sizeof(header) + IPC_MAX_SIZE) {
         error = -EBADMSG;
     } else if (header.version != IPC_VERSION) {
         error = -EPROTONOSUPPORT;

@@ -6,6 +6,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "common/printable.h"
+
 static void log_to_stderr(enum log_level level, const char *line)
 {
     fprintf(stderr, "%s\n", line);
@@ -38,17 +40,6 @@ void log_to_supervisor(enum log_level level, const char *line)
     (void)!write(STDERR_FILENO, framed, (size_t)size);
 }
 
-// Replaces C0 controls, DEL, and C1 controls in their UTF-8 form.
-static void log_neutralise(char *line)
-{
-    for (unsigned char *c = (unsigned char *)line; *c; c++) {
-        if (c[0] == 0xc2 && c[1] >= 0x80 && c[1] <= 0x9f)
-            c[0] = c[1] = '_';
-        else if (*c < ' ' || *c == 0x7f)
-            *c = '_';
-    }
-}
-
 void log_write(enum log_level level, const char *format, ...)
 {
     char line[LOG_LINE_MAX];
@@ -60,7 +51,7 @@ void log_write(enum log_level level, const char *format, ...)
     va_start(arguments, format);
     vsnprintf(line, sizeof(line), format, arguments);
     va_end(arguments);
-    log_neutralise(line);
+    make_printable(line);
     log_sink(level, line);
     errno = saved_errno;
 }

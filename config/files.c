@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/base64.h"
 #include "config/input.h"
 #include "config/parser.h"
 
@@ -86,7 +87,9 @@ static void decode_blob(struct parser *parser, struct config_blob *blob, unsigne
         parser_error(parser, "has no line that starts with -----BEGIN");
         parser->typography = NULL;
     }
-    size = kind & FILE_BINARY ? text_from_base64((uint8_t *)text, text) : (long)strlen(text);
+    size = (long)strlen(text);
+    if (kind & FILE_BINARY)
+        size = base64_decode((uint8_t *)text, (size_t)size, text, (size_t)size);
     if (size < 0) {
         parser_error(parser, "is not in base64");
         size = 0;

@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "common/base64.h"
 #include "common/util.h"
 #include "config/parser.h"
 #include "config/tools.h"
@@ -53,7 +54,9 @@ static size_t make_metadata(uint8_t out[MAX_METADATA], const char *base64)
         store_be64(out + 1, (uint64_t)time(NULL));
         return 9;
     }
-    size = strlen(base64) <= sizeof(decoded) ? text_from_base64(decoded, base64) : -1;
+    size = strlen(base64) <= sizeof(decoded)
+               ? base64_decode(decoded, sizeof(decoded), base64, strlen(base64))
+               : -1;
     if (size < 0 || size >= MAX_METADATA) {
         log_error("the metadata must be base64 for at most %d bytes", MAX_METADATA - 1);
         return 0;

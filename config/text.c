@@ -252,29 +252,6 @@ const char *text_split(struct text_words *words, const char *line)
     }
 }
 
-long text_from_base64(uint8_t *out, const char *text)
-{
-    static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-    unsigned bits = 0, held = 0;
-    long size = 0;
-
-    for (; *text != '\0' && *text != '='; text++) {
-        const char *digit = strchr(digits, *text);
-
-        if (strchr(BLANKS, *text) != NULL)
-            continue;
-        if (digit == NULL)
-            return -1;
-        held = (held << 6 | (unsigned)(digit - digits)) & 0xffff;
-        bits += 6;
-        if (bits >= 8) {
-            bits -= 8;
-            out[size++] = (uint8_t)(held >> bits);
-        }
-    }
-    return bits == 6 || text[strspn(text, "=" BLANKS)] != '\0' ? -1 : size;
-}
-
 static unsigned smaller(unsigned a, unsigned b)
 {
     return a < b ? a : b;

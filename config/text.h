@@ -32,10 +32,6 @@ struct text_words {
 // it cannot.
 const char *text_split(struct text_words *words, const char *line);
 
-// Returns the number of bytes, or -1 if it is not base64. Whitespace is skipped. `out` needs as
-// much room as the text.
-long text_from_base64(uint8_t *out, const char *text);
-
 // The fewest insertions, deletions, changes and swaps between two short words, ignoring case.
 // It counts no further than `limit`.
 unsigned text_distance(const char *a, const char *b, unsigned limit);

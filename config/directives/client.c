@@ -1,6 +1,7 @@
 // A client that pulls its settings, and logins on both sides.
 #include <stdlib.h>
 
+#include "common/base64.h"
 #include "config/parser.h"
 
 #define MAX_ECHOES 256
@@ -83,10 +84,11 @@ static void set_static_challenge(struct parser *parser, const struct line *line)
 
 static void set_auth_token_user(struct parser *parser, const struct line *line)
 {
-    char *name = store_alloc(parser->store, strlen(line->args[0]) + 1);
-    long size = name != NULL ? text_from_base64((uint8_t *)name, line->args[0]) : -1;
+    size_t length = strlen(line->args[0]);
+    char *name = store_alloc(parser->store, length + 1);
+    int size = name != NULL ? base64_decode((uint8_t *)name, length, line->args[0], length) : -1;
 
-    for (long i = 0; i < size; i++)
+    for (int i = 0; i < size; i++)
         if ((uint8_t)name[i] < ' ')
             size = -1;
     if (size < 0)

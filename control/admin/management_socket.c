@@ -9,8 +9,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "common/base64.h"
 #include "control/admin/management_internal.h"
-#include "control/auth/base64.h"
 #include "control/auth/external_key.h"
 #include "control/control.h"
 #include "control/requests.h"

@@ -4,6 +4,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "common/printable.h"
+
 static char separator_of(unsigned version)
 {
     return version == 3 ? '\t' : ',';
@@ -14,12 +16,10 @@ struct status_field status_field(const char *text, char separator)
     struct status_field field;
 
     snprintf(field.text, sizeof(field.text), "%s", text && *text ? text : "UNDEF");
-    for (unsigned char *c = (unsigned char *)field.text; *c; c++) {
-        if (c[0] == 0xc2 && c[1] >= 0x80 && c[1] <= 0x9f) // a C1 control in UTF-8
-            c[0] = c[1] = '_';
-        else if (*c < ' ' || *c == 0x7f || *c == (unsigned char)separator)
+    make_printable(field.text);
+    for (char *c = field.text; *c; c++)
+        if (*c == separator)
             *c = '_';
-    }
     return field;
 }
 

@@ -14,7 +14,7 @@ struct visitor {
     unsigned depth;
 };
 
-static char *make_printable(char *text)
+static char *replace_ascii_controls(char *text)
 {
     for (char *at = text; at && *at; at++)
         if ((uint8_t)*at < ' ' || *at == 0x7f)
@@ -41,7 +41,7 @@ static char *string_text(const ASN1_STRING *string)
     char *text = size >= 0 && !memchr(utf8, 0, size) ? strndup((char *)utf8, size) : NULL;
 
     OPENSSL_free(utf8);
-    return make_printable(text);
+    return replace_ascii_controls(text);
 }
 
 static char *hex_text(const uint8_t *bytes, size_t size, bool upper)
@@ -202,7 +202,7 @@ static void visit_field(const struct visitor *visitor, const char *field, unsign
     else
         snprintf(name, sizeof(name), "X509_%u_%s", visitor->depth, field);
     if (value)
-        visitor->visit(visitor->arg, name, make_printable(value));
+        visitor->visit(visitor->arg, name, replace_ascii_controls(value));
     free(value);
 }
 

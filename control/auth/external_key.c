@@ -6,8 +6,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "common/base64.h"
 #include "control/admin/management.h"
-#include "control/auth/base64.h"
 #include "control/auth/tls.h"
 #include "control/requests.h"
 #include "control/states.h"

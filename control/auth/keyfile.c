@@ -6,8 +6,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "common/base64.h"
 #include "common/util.h"
-#include "control/auth/base64.h"
 #include "control/auth/primitives.h"
 
 // A wrapped key is a tag, the encrypted key and metadata, and two bytes with the size of it all.

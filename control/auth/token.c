@@ -5,8 +5,8 @@
 #include <openssl/rand.h>
 #include <string.h>
 
+#include "common/base64.h"
 #include "common/util.h"
-#include "control/auth/base64.h"
 #include "control/auth/primitives.h"
 
 #define PREFIX "SESS_ID_AT_"

@@ -1,9 +1,9 @@
 #include "control/client/ask.h"
 
 #include <errno.h>
-#include <openssl/evp.h>
 #include <stdio.h>
 
+#include "common/base64.h"
 #include "control/admin/management.h"
 #include "control/requests.h"
 
@@ -60,7 +60,7 @@ static void take_response(void *arg, const char *answer)
 {
     struct ask *ask = arg;
     char *password = ask->login->password;
-    uint8_t encoded[2][CHALLENGE_PART_MAX / 3 * 4 + 1];
+    char encoded[2][BASE64_TEXT_SIZE(CHALLENGE_PART_MAX)];
 
     if (!got_answer(ask, answer))
         return;
@@ -72,8 +72,8 @@ static void take_response(void *arg, const char *answer)
     if (ask->state) {
         snprintf(password, sizeof(ask->login->password), "CRV1::%s::%s", ask->state, answer);
     } else {
-        EVP_EncodeBlock(encoded[0], (uint8_t *)password, (int)strlen(password));
-        EVP_EncodeBlock(encoded[1], (const uint8_t *)answer, (int)strlen(answer));
+        base64_encode(encoded[0], password, strlen(password));
+        base64_encode(encoded[1], answer, strlen(answer));
         snprintf(password, sizeof(ask->login->password), "SCRV1:%s:%s", encoded[0], encoded[1]);
         explicit_bzero(encoded, sizeof(encoded));
     }

@@ -1,10 +1,10 @@
 #include "control/client/notice.h"
 
 #include <errno.h>
-#include <openssl/evp.h>
 #include <stdlib.h>
 #include <sys/param.h>
 
+#include "common/base64.h"
 #include "common/util.h"
 
 // What follows `prefix`, or NULL.
@@ -122,7 +122,7 @@ static const char *take_field(const char *text, char *field, size_t size)
 int challenge_parse(struct challenge *challenge, const char *text)
 {
     char flags[32];
-    char user[(sizeof(challenge->username) - 1) / 3 * 4 + 1];
+    char user[BASE64_TEXT_SIZE(sizeof(challenge->username) - 1)];
 
     *challenge = (struct challenge){0};
     text = take_field(after(text, "CRV1:"), flags, sizeof(flags));
@@ -130,8 +130,8 @@ int challenge_parse(struct challenge *challenge, const char *text)
     text = take_field(text, user, sizeof(user));
     if (!text || strlen(text) >= sizeof(challenge->prompt))
         return -EINVAL;
-    // Padding decodes to NULs, which end the name.
-    if (EVP_DecodeBlock((uint8_t *)challenge->username, (uint8_t *)user, (int)strlen(user)) < 0)
+    if (base64_decode((uint8_t *)challenge->username, sizeof(challenge->username) - 1, user,
+                      strlen(user)) < 0)
         return -EINVAL;
     memcpy(challenge->prompt, text, strlen(text));
     challenge->echo = strchr(flags, 'E');

@@ -1,4 +1,5 @@
 // CONNECT, with Basic (RFC 7617) and Digest (RFC 7616) authentication.
+#include "common/base64.h"
 #include "control/client/proxy.h"
 
 #include <ctype.h>
@@ -140,15 +141,16 @@ static void add_digest(const struct proxy *proxy, const char *target, struct evb
 static int add_basic(const struct proxy *proxy, struct evbuffer *out)
 {
     char plain[3 * 512];
-    uint8_t encoded[4 * 512 + 1];
+    char encoded[BASE64_TEXT_SIZE(sizeof(plain))];
     int length = snprintf(plain, sizeof(plain), "%s:%s", proxy->username, proxy->password);
     bool fits = (size_t)length < sizeof(plain);
 
-    if (fits)
-        evbuffer_add_printf(out, "Proxy-Authorization: Basic %.*s\r\n",
-                            EVP_EncodeBlock(encoded, (uint8_t *)plain, length), encoded);
-    else
+    if (fits) {
+        base64_encode(encoded, plain, (size_t)length);
+        evbuffer_add_printf(out, "Proxy-Authorization: Basic %s\r\n", encoded);
+    } else {
         log_error("The user name and password for the HTTP proxy are too long");
+    }
     explicit_bzero(plain, sizeof(plain));
     explicit_bzero(encoded, sizeof(encoded));
     return fits ? PROXY_MORE : -E2BIG;

@@ -8,21 +8,13 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "common/descriptors.h"
+#include "common/printable.h"
 #include "control/ctl/protocol.h"
 
 #define ANSWER_SECONDS 120
 
 static int chosen_pid;
-
-static void neutralise(char *text)
-{
-    for (unsigned char *c = (unsigned char *)text; *c; c++) {
-        if (c[0] == 0xc2 && c[1] >= 0x80 && c[1] <= 0x9f)
-            *c++ = '_', *c = '_';
-        else if (*c < ' ' || *c == 0x7f)
-            *c = '_';
-    }
-}
 
 int ctl_fail(const char *format, ...)
 {
@@ -32,7 +24,7 @@ int ctl_fail(const char *format, ...)
     va_start(arguments, format);
     vsnprintf(text, sizeof(text), format, arguments);
     va_end(arguments);
-    neutralise(text);
+    make_printable(text);
     fprintf(stderr, "penstockctl: %s\n", text);
     return 1;
 }
@@ -102,20 +94,10 @@ static int send_request(int fd, const json_t *request, const int *fds, unsigned 
 {
     char text[CTL_REQUEST_MAX];
     struct iovec part = {text, json_dumpb(request, text, sizeof(text), JSON_COMPACT)};
-    struct msghdr out = {.msg_iov = &part, .msg_iovlen = 1};
-    union {
-        struct cmsghdr header;
-        char bytes[CMSG_SPACE(CTL_MAX_FDS * sizeof(int))];
-    } space = {{CMSG_LEN(fd_count * sizeof(int)), SOL_SOCKET, SCM_RIGHTS}};
 
     if (!part.iov_len || part.iov_len > sizeof(text) || fd_count > CTL_MAX_FDS)
         return -EMSGSIZE;
-    if (fd_count) {
-        memcpy(space.bytes + CMSG_LEN(0), fds, fd_count * sizeof(int));
-        out.msg_control = &space;
-        out.msg_controllen = CMSG_SPACE(fd_count * sizeof(int));
-    }
-    return sendmsg(fd, &out, MSG_NOSIGNAL) < 0 ? -errno : 0;
+    return descriptors_send(fd, &part, 1, fds, fd_count, 0);
 }
 
 static size_t read_some(void *to, size_t size, void *fd)
@@ -186,7 +168,7 @@ struct ctl_text ctl_string(const json_t *object, const char *path)
     struct ctl_text result;
 
     snprintf(result.text, sizeof(result.text), "%s", value && *value ? value : "-");
-    neutralise(result.text);
+    make_printable(result.text);
     return result;
 }
 

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "common/printable.h"
 #include "control/supervisor/job.h"
 
 #define ASK_PASSWORD "/bin/systemd-ask-password"
@@ -77,9 +78,7 @@ int console_ask(struct console *console, struct event_base *base, const char *qu
         return -EBUSY;
     // A server's challenge is part of the question, and must not drive the terminal.
     snprintf(clean.text, sizeof(clean.text), "%s", question);
-    for (unsigned char *c = (unsigned char *)clean.text; *c; c++)
-        if (*c < ' ' || *c == 0x7f || (c[0] == 0xc2 && c[1] >= 0x80 && c[1] <= 0x9f))
-            *c = '_';
+    make_printable(clean.text);
     if (console->terminal >= 0)
         tcgetattr(console->terminal, &console->before);
     console->job = job_start(base, &order);

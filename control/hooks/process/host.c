@@ -13,11 +13,11 @@
 #include <strings.h>
 #include <unistd.h>
 
+#include "common/base64.h"
 #include "common/ipc.h"
 #include "common/log.h"
 #include "common/msg_hooks.h"
 #include "common/util.h"
-#include "config/text.h"
 #include "control/hooks/process/abi.h"
 
 struct client {
@@ -67,23 +67,16 @@ __attribute__((format(printf, 3, 4))) static void plugin_log(unsigned flags, con
 
 static int to_base64(const void *data, int size, char **text)
 {
-    *text = size >= 0 ? malloc((size_t)size / 3 * 4 + 5) : NULL;
-    return *text != NULL ? EVP_EncodeBlock((uint8_t *)*text, data, size) : -1;
+    *text = size >= 0 ? malloc(BASE64_TEXT_SIZE((size_t)size)) : NULL;
+    return *text != NULL ? (int)base64_encode(*text, data, (size_t)size) : -1;
 }
 
 // A negative `size` means that the caller has made enough room.
 static int from_base64(const char *text, void *data, int size)
 {
-    uint8_t *bytes = malloc(strlen(text) + 1);
-    long length = bytes != NULL ? text_from_base64(bytes, text) : -1;
+    int length = base64_decode(data, size >= 0 ? (size_t)size : SIZE_MAX, text, strlen(text));
 
-    if (size >= 0 && length > size)
-        length = -1;
-    if (length > 0)
-        memcpy(data, bytes, (size_t)length);
-    OPENSSL_cleanse(bytes, length > 0 ? (size_t)length : 0);
-    free(bytes);
-    return (int)length;
+    return length >= 0 ? length : -1;
 }
 
 // Returns one array: the arguments, NULL, the variables, NULL.

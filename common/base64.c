@@ -1,20 +1,31 @@
-#include "control/auth/base64.h"
+#include "common/base64.h"
 
 #include <ctype.h>
 #include <errno.h>
-#include <openssl/evp.h>
 #include <string.h>
 
-void base64_encode(char *text, const void *data, size_t size)
+static const char alphabet[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+
+size_t base64_encode(char *text, const void *data, size_t size)
 {
-    EVP_EncodeBlock((uint8_t *)text, data, (int)size);
+    const uint8_t *bytes = data;
+    size_t length = 0;
+
+    for (size_t at = 0; at < size; at += 3) {
+        size_t count = size - at < 3 ? size - at : 3;
+        unsigned bits = 0;
+
+        for (size_t i = 0; i < 3; i++)
+            bits = bits << 8 | (i < count ? bytes[at + i] : 0);
+        for (size_t i = 0; i < 4; i++)
+            text[length++] = (char)(i <= count ? alphabet[bits >> (18 - 6 * i) & 63] : '=');
+    }
+    text[length] = '\0';
+    return length;
 }
 
-// OpenSSL's decoders take no capacity, count padding as data and stop silently at a dash.
 int base64_decode(uint8_t *data, size_t capacity, const char *text, size_t length)
 {
-    static const char alphabet[] =
-        "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
     size_t size = 0, symbols = 0, padding = 0;
     unsigned bits = 0, count = 0;
 
