@@ -35,6 +35,10 @@ enum {
     MSG_RELOAD, // no body; a new configuration snapshot, which needs no restart
     MSG_KICK,   // msg_kick
     MSG_LOG,    // msg_log; the tail is a line of any process. Only with `management`; never log it
+    // These three go only to a server.
+    MSG_DRAIN,       // uint32_t: 1 to refuse new logins, 0 to take them. Also before each GO
+    MSG_SEND_AWAY,   // peer_ref; tell the client to log in at another server
+    MSG_ROUTE_TAKEN, // msg_route; a later login at another server has the prefix now
 
     // From control.
     MSG_CONTROL_READY, // no body

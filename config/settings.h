@@ -361,6 +361,8 @@ struct config_server {
     const char *port_share_host, *port_share_dir;
     uint16_t port_share_port;
     struct ip_prefix push_constraint; // ifconfig-push-constraint, or the `server` network
+    int export_table;                 // export-routes, or 0
+    CONFIG_LIST(struct ip_prefix) export_addresses; // single hosts
 };
 
 // Set only in a client's own copy: from its file, client-connect or the management interface.

@@ -93,6 +93,13 @@ static void check_server(struct parser *parser)
         forbid(parser, "port-share", "works only over TCP");
     if (!config->tunnel.tap)
         forbid(parser, "vlan-tagging", "needs 'dev tap'");
+    else
+        forbid(parser, "export-routes", "needs 'dev tun'");
+    if (!parser_given(parser, "export-routes"))
+        forbid(parser, "export-address", "needs export-routes");
+    if (config->login.gen_token && !parser_given(parser, "auth-gen-token-secret") &&
+        parser_given(parser, "export-address"))
+        parser_warn(parser, "without auth-gen-token-secret, no other server takes our tokens");
     if (!ip_is_set(&config->tunnel.ifconfig_ipv6_local.addr))
         forbid(parser, "ifconfig-ipv6-pool", "needs ifconfig-ipv6");
     if (ip_is_set(&server->pool_start) && !ip_is_set(&server->pool_netmask) &&

@@ -1,4 +1,6 @@
 // A server with many clients, and the settings for one of them.
+#include <linux/rtnetlink.h>
+
 #include "config/parser.h"
 
 // What OpenVPN takes as one option of a PUSH_REPLY.
@@ -243,6 +245,29 @@ static void set_port_share(struct parser *parser, const struct line *line)
     server->port_share_dir = line->args[2];
 }
 
+static void set_export_table(struct parser *parser, const struct line *line)
+{
+    int *table = &parser->config->server.export_table;
+
+    if (parse_number(parser, line->args[0], 1, INT_MAX, table) && *table >= RT_TABLE_COMPAT &&
+        *table <= RT_TABLE_LOCAL)
+        parser_error(parser, "tables %d to %d are the kernel's own", RT_TABLE_COMPAT,
+                     RT_TABLE_LOCAL);
+}
+
+static void add_export_address(struct parser *parser, const struct line *line)
+{
+    const char *text = line->args[0];
+    struct ip_addr addr;
+
+    if (!(strchr(text, ':') ? parse_ipv6(parser, text, &addr) : parse_ipv4(parser, text, &addr)))
+        return;
+    if (ip_is_v4(&addr) ? ip_to_v4(&addr) == 0 : !ip_is_set(&addr))
+        parser_error(parser, "needs the address that clients call, not a wildcard");
+    else
+        STORE_APPEND(parser->store, parser->config->server.export_addresses, prefix_of_host(&addr));
+}
+
 #define LIVE (SERVER_ONLY | RELOADS)
 #define INSTANCE (PER_CLIENT | NOT_IN_FILE)
 
@@ -286,6 +311,10 @@ const struct directive server_directives[] = {
      "Forget learned addresses that have been silent for AGE seconds."},
     {"port-share", "HOST PORT [DIRECTORY]", SERVER_ONLY, CALL(set_port_share),
      "Pass TCP connections that are not OpenVPN to this server."},
+    {"export-routes", "TABLE", SERVER_ONLY, CALL(set_export_table),
+     "Keep connected clients' addresses and iroutes in this routing table."},
+    {"export-address", "ADDRESS", SERVER_ONLY, CALL(add_export_address),
+     "Keep this shared address there too, until stopped or drained. Repeatable."},
     {"ifconfig-push", "LOCAL REMOTE|NETMASK [ALIAS]", INSTANCE, CALL(set_ifconfig_push),
      "This client's IPv4 address, in numbers."},
     {"ifconfig-ipv6-push", "ADDRESS/BITS [REMOTE]", INSTANCE, CALL(set_ifconfig_ipv6_push),

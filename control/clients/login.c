@@ -74,6 +74,17 @@ static void log_peer_info(void *tunnel, const char *name, const char *value)
     log_info("%speer info: %s=%s", ((struct tunnel *)tunnel)->name, name, value);
 }
 
+// Silence would keep a client trying this server for a minute. Told to restart, it takes a new
+// port, which a router hashes afresh. This comes first, so that no one-time password is used up.
+static enum outcome check_draining(struct instance *instance)
+{
+    if (!instance->server->draining)
+        return STEP_PASSED;
+    log_info("%sLogin refused, since this server is draining", instance->tunnel->name);
+    instance->proven = false; // this is no fault of its address
+    return login_refuse(instance, GO_ELSEWHERE);
+}
+
 static enum outcome introduce(struct instance *instance)
 {
     const struct session_peer *peer = peer_of(instance);
@@ -302,6 +313,7 @@ static const struct {
     enum outcome (*run)(struct instance *instance);
     enum keys keys;
 } steps[] = {
+    {check_draining, FIRST_KEY},
     {introduce, FIRST_KEY},
     {passwords_check_token, EVERY_KEY},
     {passwords_ask_hooks, EVERY_KEY},
@@ -316,6 +328,7 @@ static const struct {
     {ask_client_connect, FIRST_KEY},
     {apply_management, FIRST_KEY},
     // The scripts may have changed all this, and others may have come in meanwhile.
+    {check_draining, FIRST_KEY},
     {check_disabled, FIRST_KEY},
     {assign_addresses, FIRST_KEY},
     {check_room, FIRST_KEY},

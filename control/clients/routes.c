@@ -215,6 +215,29 @@ void routes_release(struct instance *instance)
         forget(TAILQ_FIRST(&instance->routes));
 }
 
+// As when a later login at this server takes the address, or the name.
+void routes_handle_taken(void *server, struct ipc_message *message)
+{
+    const struct msg_route *taken = message->body;
+    struct tunnel *tunnel = tunnel_find(((struct server *)server)->control, taken->peer);
+    struct route *route = routes_find(server, &(struct route_key){taken->prefix});
+
+    if (!tunnel || !route || route->owner != tunnel->owner)
+        return;
+
+    const struct assignment *own = &route->owner->assignment;
+    const struct ip_addr *address = ip_is_v4(&taken->prefix.addr) ? &own->ipv4 : &own->ipv6.addr;
+
+    log_notice("%sMULTI: %s is taken over by a login at another server", tunnel->name,
+               route_text(&route->key).text);
+    if (taken->prefix.length == ip_size(address) * 8 && ip_equal(&taken->prefix.addr, address)) {
+        instance_close(route->owner);
+    } else {
+        tunnel_delete_route(tunnel, &taken->prefix);
+        forget(route);
+    }
+}
+
 static void learn_mac(struct instance *instance, const struct route_key *key)
 {
     unsigned most = 2 * (unsigned)instance->config->server.max_routes_per_client;

@@ -78,11 +78,11 @@ static void on_device_closed(void *server)
         begin_again(server);
 }
 
-static void finish_draining(struct server *server)
+static void finish_closing(struct server *server)
 {
     struct control *control = server->control;
 
-    event_del(server->drain_timer);
+    event_del(server->closing_timer);
     addresses_save(server);
     if (control->stopping)
         control_stopped(control);
@@ -93,47 +93,47 @@ static void finish_draining(struct server *server)
 
 void server_note_departure(struct server *server)
 {
-    if (server->phase == SERVER_DRAINING && TAILQ_EMPTY(&server->instances) && !server->farewells &&
-        evtimer_pending(server->drain_timer, NULL))
-        finish_draining(server);
+    if (server->phase == SERVER_CLOSING && TAILQ_EMPTY(&server->instances) && !server->farewells &&
+        evtimer_pending(server->closing_timer, NULL))
+        finish_closing(server);
 }
 
-static void on_drain_timer(evutil_socket_t fd, short events, void *argument)
+static void on_closing_timer(evutil_socket_t fd, short events, void *argument)
 {
     struct server *server = argument;
     struct instance *instance;
 
-    if (server->drain_is_late) {
-        finish_draining(server);
+    if (server->closing_is_late) {
+        finish_closing(server);
         return;
     }
     TAILQ_FOREACH (instance, &server->instances, next)
         instance_close(instance);
-    server->drain_is_late = true;
-    timer_set_in(server->drain_timer, LAST_SCRIPTS_MS);
+    server->closing_is_late = true;
+    timer_set_in(server->closing_timer, LAST_SCRIPTS_MS);
 }
 
-static void drain(struct server *server)
+static void begin_closing(struct server *server)
 {
     int notify = server->control->config->link.explicit_exit_notify;
     struct instance *instance;
 
     request_cancel(server->control, server);
-    server->phase = SERVER_DRAINING;
-    server->drain_is_late = false;
+    server->phase = SERVER_CLOSING;
+    server->closing_is_late = false;
     TAILQ_FOREACH (instance, &server->instances, next) {
         if (notify && instance->admitted && instance->tunnel)
             instance_dismiss(instance, notify == 1 ? "RESTART" : "RESTART,[N]");
         else
             instance_close(instance);
     }
-    timer_set_in(server->drain_timer, EXIT_NOTICE_MS);
+    timer_set_in(server->closing_timer, EXIT_NOTICE_MS);
     server_note_departure(server);
 }
 
 static void server_stop(struct control *control)
 {
-    drain(control->role_state);
+    begin_closing(control->role_state);
 }
 
 static void server_restart(struct control *control, const char *reason)
@@ -145,7 +145,7 @@ static void server_restart(struct control *control, const char *reason)
     log_notice("SIGUSR1[soft,%s] received, process restarting", reason);
     managed_set_state(server, "RECONNECTING", strcmp(reason, "sigusr1") == 0 ? "SIGUSR1" : reason);
     snprintf(server->restart_reason, sizeof(server->restart_reason), "%s", reason);
-    drain(server);
+    begin_closing(server);
 }
 
 static void server_start(struct control *control)
@@ -191,10 +191,29 @@ static void server_reload(struct control *control)
     }
 }
 
+static void on_drain(void *server, struct ipc_message *message)
+{
+    ((struct server *)server)->draining = *(const uint32_t *)message->body;
+}
+
+static void on_send_away(void *context, struct ipc_message *message)
+{
+    const struct server *server = context;
+    struct tunnel *tunnel = tunnel_find(server->control, *(const struct peer_ref *)message->body);
+
+    if (!tunnel)
+        return;
+    log_notice("%sSent away, since this server is draining", tunnel->name);
+    instance_dismiss(tunnel->owner, GO_ELSEWHERE);
+}
+
 static int server_prepare(struct control *control)
 {
     static const struct ipc_route routes[] = {
         {MSG_MAC_LEARNED, sizeof(struct msg_mac), routes_handle_mac},
+        {MSG_ROUTE_TAKEN, sizeof(struct msg_route), routes_handle_taken},
+        {MSG_DRAIN, sizeof(uint32_t), on_drain},
+        {MSG_SEND_AWAY, sizeof(struct peer_ref), on_send_away},
         {0},
     };
     const struct state *saved = state_next(control, STATE_SERVER, NULL);
@@ -219,8 +238,8 @@ static int server_prepare(struct control *control)
     server->gate = gate_new(&server->params);
     server->limits = limits_new();
     server->slots = calloc(control->max_peers, sizeof(*server->slots));
-    server->drain_timer = evtimer_new(control->base, on_drain_timer, server);
-    if (!server->gate || !server->limits || !server->slots || !server->drain_timer ||
+    server->closing_timer = evtimer_new(control->base, on_closing_timer, server);
+    if (!server->gate || !server->limits || !server->slots || !server->closing_timer ||
         ipc_add_routes(control->ipc, routes, server) < 0)
         control_out_of_memory();
     managed_open(server);
@@ -237,7 +256,7 @@ static void server_destroy(struct control *control)
     management_set_role(control->management, NULL, NULL);
     listen_close(server);
     addresses_close(server);
-    timer_free(server->drain_timer);
+    timer_free(server->closing_timer);
     if (server->gate)
         gate_free(server->gate);
     limits_free(server->limits);

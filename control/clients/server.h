@@ -10,10 +10,13 @@
 #include "control/timer.h"
 #include "control/tunnel.h"
 
+// Has a client reconnect, keeping its password (P), to the next address that it knows (N).
+#define GO_ELSEWHERE "RESTART,[PN]"
+
 enum server_phase {
     SERVER_STARTING,
     SERVER_SERVING,
-    SERVER_DRAINING, // seeing every client off, before a stop or a restart
+    SERVER_CLOSING, // seeing every client off, before a stop or a restart
 };
 
 // The trees are tsearch()'s, whose cost no choice of address or name can raise.
@@ -21,8 +24,9 @@ struct server {
     struct control *control;
     enum server_phase phase;
     struct session_params params;
-    struct event *drain_timer;
-    bool drain_is_late;
+    struct event *closing_timer;
+    bool closing_is_late;
+    bool draining;      // new logins are sent to other servers
     unsigned farewells; // scripts that are seeing clients off
     char restart_reason[32];
     char device_name[IFNAMSIZ];
@@ -209,7 +213,8 @@ int routes_take(struct instance *instance, const struct route_key *key);
 // login_continue() is called after the last. Returns 0 or -ENOMEM.
 int routes_update(struct instance *instance);
 void routes_release(struct instance *instance);
-void routes_handle_mac(void *server, struct ipc_message *message); // MSG_MAC_LEARNED
+void routes_handle_mac(void *server, struct ipc_message *message);   // MSG_MAC_LEARNED
+void routes_handle_taken(void *server, struct ipc_message *message); // MSG_ROUTE_TAKEN
 struct address_text route_text(const struct route_key *key);
 
 // ---- pushes.c ----

@@ -40,6 +40,7 @@ struct ctl_text ctl_scaled(double amount, const char *unit);
 int ctl_capture(int argc, char **argv);
 int ctl_doctor(int argc, char **argv);
 int ctl_check(int argc, char **argv);
+int ctl_drain(int argc, char **argv);
 int ctl_kick(int argc, char **argv);
 int ctl_metrics(int argc, char **argv);
 int ctl_reload(int argc, char **argv);

@@ -19,6 +19,8 @@ static const struct command {
      "write packets as pcapng"},
     {"metrics", ctl_metrics, "", "print the counters in Prometheus's format"},
     {"kick", ctl_kick, "[--halt] NAME | ADDRESS[:PORT] | --id ID", "disconnect clients"},
+    {"drain", ctl_drain, "[--rate CLIENTS_PER_SECOND] [--wait] | --cancel",
+     "move every client to other servers"},
     {"reload", ctl_reload, "", "apply new certificates, lists and pushes"},
     {"upgrade", ctl_upgrade, "[PROGRAM]", "move to newly installed programs, keeping every tunnel"},
     {"nics", ctl_nics, "[--json]", "list the NICs, and what each can do"},

@@ -1,4 +1,4 @@
-ctl_sources = files('ctl.c', 'main.c', 'orders.c', 'speed.c', 'status.c')
+ctl_sources = files('ctl.c', 'drain.c', 'main.c', 'orders.c', 'speed.c', 'status.c')
 ctl_dependencies = [common, jansson]
 ctl_sources += files('bind.c', 'hugepages.c', 'nic.c', 'nics.c', 'saved_nics.c')
 ctl_dependencies += paths

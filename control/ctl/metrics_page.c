@@ -88,6 +88,12 @@ void metrics_page_write(FILE *page, const json_t *status)
     single(page, "clients", "Connected peers.", ctl_number(status, "client_count"));
     by_key(page, family(page, "clients_by_path", "Connected peers, by how they are reached."),
            "path", ctl_member(status, "client_paths"), "");
+    single(page, "draining", "Whether a drain keeps new clients out.",
+           json_is_object(ctl_member(status, "drain")));
+    single(page, "exported_routes", "Routes to clients in the table of export-routes.",
+           ctl_number(status, "export.routes"));
+    single(page, "exported_addresses", "Shared addresses in that table.",
+           (long long)json_array_size(ctl_member(status, "export.addresses")));
     single(page, "handshakes_total", "First handshakes that led to a key.",
            ctl_number(status, "handshakes"));
     single(page, "rekeys_total", "Renegotiations that led to a key.", ctl_number(status, "rekeys"));

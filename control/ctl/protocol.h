@@ -6,3 +6,4 @@
 #define CTL_FOLDER "/run/penstock"
 #define CTL_REQUEST_MAX 8192
 #define CTL_MAX_FDS 2
+#define CTL_DRAIN_MAX_RATE 10000 // clients a second

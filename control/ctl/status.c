@@ -39,6 +39,24 @@ static void print_heading(const json_t *status)
                    ctl_number(process, "restarts"));
 }
 
+static void print_cluster(const json_t *status)
+{
+    const json_t *address;
+    size_t i;
+
+    if (json_is_object(ctl_member(status, "export"))) {
+        printf("Table %lld: %lld route(s) to clients", ctl_number(status, "export.table"),
+               ctl_number(status, "export.routes"));
+        json_array_foreach (ctl_member(status, "export.addresses"), i, address)
+            printf(", %s", json_string_value(address));
+        putchar('\n');
+    }
+    if (json_is_object(ctl_member(status, "drain")))
+        printf("Drain: %lld of %lld client(s) left, %lld a second\n",
+               ctl_number(status, "client_count"), ctl_number(status, "drain.clients_at_start"),
+               ctl_number(status, "drain.rate"));
+}
+
 static void print_ways(const json_t *status)
 {
     printf("\n%-8s %14s %10s %14s %10s\n", "WAY", "PACKETS IN", "IN", "PACKETS OUT", "OUT");
@@ -139,6 +157,7 @@ int ctl_status(int argc, char **argv)
         putchar('\n');
     } else {
         print_heading(status);
+        print_cluster(status);
         print_ways(status);
         print_drops(status);
         print_workers(json_object_get(status, "workers"));

@@ -50,6 +50,7 @@ struct paths_settings {
     enum paths_mode mode;
     uint32_t max_peers;
     uint32_t mark;                      // `mark`, or 0
+    uint32_t export_table;              // `export-routes`, or 0
     char bind_device[IFNAMSIZ];         // `bind-dev`, or empty
     const struct paths_dpdk_port *dpdk; // in the order of msg_dp_start.dpdk
     unsigned dpdk_count;

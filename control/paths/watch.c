@@ -115,6 +115,17 @@ static void on_timer(evutil_socket_t fd, short events, void *context)
     schedule(watch);
 }
 
+// That table changes with every login in a cluster, and its routes lead to no peer's outer address.
+static bool is_exported_route(const struct paths *paths, const struct nlmsghdr *message)
+{
+    const struct nlattr *fields[RTA_TABLE + 1];
+
+    return paths->settings.export_table &&
+           (message->nlmsg_type == RTM_NEWROUTE || message->nlmsg_type == RTM_DELROUTE) &&
+           netlink_parse(message, sizeof(struct rtmsg), fields, ARRAY_SIZE(fields)) &&
+           netlink_get_u32(fields[RTA_TABLE]) == paths->settings.export_table;
+}
+
 static void on_netlink(evutil_socket_t fd, short events, void *context)
 {
     alignas(struct nlmsghdr) char buffer[8192];
@@ -123,14 +134,14 @@ static void on_netlink(evutil_socket_t fd, short events, void *context)
     for (int i = 0; i < EVENTS_A_TURN; i++) {
         const struct nlmsghdr *message = (const struct nlmsghdr *)buffer;
         int size = (int)recv(fd, buffer, sizeof(buffer), 0);
+        bool whole = size > 0 && mnl_nlmsg_ok(message, size);
 
         if (size < 0 && errno != ENOBUFS)
             return;
         // A sweep also makes up for events that were lost or cut short.
-        if (size > 0 && mnl_nlmsg_ok(message, size) &&
-            (message->nlmsg_type == RTM_NEWNEIGH || message->nlmsg_type == RTM_DELNEIGH))
+        if (whole && (message->nlmsg_type == RTM_NEWNEIGH || message->nlmsg_type == RTM_DELNEIGH))
             neighbours_on_event(paths, message);
-        else
+        else if (!whole || !is_exported_route(paths, message))
             watch_sweep_soon(paths);
     }
 }

@@ -16,7 +16,7 @@ static const struct command {
     void (*handle)(struct supervisor *supervisor, struct call *call, const json_t *request);
 } command_table[] = {
     {"status", command_status}, {"capture", command_capture}, {"kick", command_kick},
-    {"reload", command_reload}, {"upgrade", command_upgrade},
+    {"reload", command_reload}, {"upgrade", command_upgrade}, {"drain", command_drain},
 };
 
 json_t *json_text(const char *text)

@@ -48,5 +48,6 @@ json_t *status_json(const struct supervisor *supervisor, bool with_clients);
 void command_status(struct supervisor *supervisor, struct call *call, const json_t *request);
 void command_capture(struct supervisor *supervisor, struct call *call, const json_t *request);
 void command_kick(struct supervisor *supervisor, struct call *call, const json_t *request);
+void command_drain(struct supervisor *supervisor, struct call *call, const json_t *request);
 void command_upgrade(struct supervisor *supervisor, struct call *call, const json_t *request);
 void command_reload(struct supervisor *supervisor, struct call *call, const json_t *request);

@@ -19,8 +19,10 @@ void control_go(struct supervisor *supervisor)
 
     control->phase = CONTROL_RUNNING;
     control->has_run = true;
+    drain_resume(supervisor);
     ipc_send(control->child.ipc, MSG_CONTROL_GO, NULL, 0);
     relay_catch_up(supervisor);
+    export_review(supervisor);
     upgrade_note_progress(supervisor);
     // Sooner if a socket or the device comes up, but a client may wait for a name for ever.
     if (!supervisor->config->server.enabled)

@@ -157,6 +157,7 @@ static struct paths *open_paths(struct supervisor *supervisor, const struct path
     struct paths_settings settings = {.mode = modes[wanted->mode],
                                       .max_peers = supervisor->peers.max_peers,
                                       .mark = config->socket.mark,
+                                      .export_table = (uint32_t)config->server.export_table,
                                       .dpdk = ports,
                                       .dpdk_count = wanted->dpdk_ports.count,
                                       .bypass = bypass,

@@ -158,6 +158,12 @@ static int create(struct supervisor *supervisor, struct device_request *request)
     error = tun_open(&device->tun, device->netlink, settings, supervisor->dataplane.worker_count);
     if (error)
         return error;
+    if (device->tun.borrowed && supervisor->config->server.export_table) {
+        log_error("ERROR: export-routes cannot use the persistent device %s, whose routes would "
+                  "outlive a killed daemon",
+                  device->tun.name);
+        return -EEXIST;
+    }
     dataplane_send_host(supervisor);
     error = tun_configure(&device->tun, device->netlink, settings, device->plan);
     setting = setting_of(supervisor);
@@ -186,6 +192,7 @@ static int add_routes(struct supervisor *supervisor, struct device_request *requ
     if (device->tun.ifindex && !error && !supervisor->config->routes.noexec)
         routes_install(&device->routes, &setting);
     device->routed = true;
+    export_update(supervisor);
     return error;
 }
 
@@ -207,6 +214,7 @@ static int destroy(struct supervisor *supervisor, struct device_request *request
     dataplane_send_host(supervisor);
     tun_close(&tun, device->netlink,
               supervisor->config->tunnel.ifconfig_noexec ? NULL : device->plan);
+    export_update(supervisor);
     return 0;
 }
 

@@ -44,6 +44,7 @@ struct core {
     int call, counters_fd;
     uint32_t last_generation, last_stream;
     bool keys_sealed, routed, paused;
+    struct drain drain;
     struct sockets sockets;
     struct tun tun;
     struct msg_device peer;
@@ -116,6 +117,7 @@ static void put_core(FILE *out, const struct supervisor *supervisor, const struc
                         .keys_sealed = supervisor->dataplane.keys_sealed,
                         .routed = device->routed,
                         .paused = device->paused,
+                        .drain = supervisor->process->drain,
                         .sockets = supervisor->sockets,
                         .tun = device->tun,
                         .peer = device->peer,
@@ -287,6 +289,7 @@ static void restore_core(struct handover *handover, struct supervisor *superviso
     supervisor->peers.last_generation = core->last_generation;
     supervisor->peers.last_stream = core->last_stream;
     supervisor->dataplane.keys_sealed = core->keys_sealed;
+    supervisor->process->drain = core->drain;
     supervisor->sockets = core->sockets;
     supervisor->device.routed = core->routed;
     supervisor->device.paused = core->paused;

@@ -8,7 +8,7 @@ supervisor_lib = static_library(
   'device.c', 'device_script.c', 'files.c', 'handover.c', 'job.c', 'kick.c', 'logger.c',
   'metrics.c', 'peers.c', 'relay.c', 'reload.c', 'requests.c', 'resolver.c', 'routes.c',
   'scripts.c', 'service.c', 'sockets.c', 'status.c', 'store.c', 'supervisor.c', 'tun.c',
-  'upgrade.c',
+  'upgrade.c', 'drain.c', 'export.c', 'route_table.c',
   dependencies: supervisor_needs)
 supervisor = declare_dependency(link_with: supervisor_lib, dependencies: supervisor_needs)
 

@@ -70,6 +70,8 @@ static void drop_opaque(struct peers *peers, struct peer *peer)
 
 static void drop_route(struct peers *peers, struct peer_route *route)
 {
+    if (peers->route_dropped)
+        peers->route_dropped(peers->context, route);
     tdelete(route, &peers->route_index, compare_prefixes);
     LIST_REMOVE(route, next);
     peers->route_count--;
@@ -82,6 +84,7 @@ void peers_delete(struct peers *peers, struct peer *peer)
         drop_route(peers, LIST_FIRST(&peer->routes));
     drop_opaque(peers, peer);
     peers->slots[peer->state.peer.peer.slot] = NULL;
+    peers->count--;
     explicit_bzero(peer, sizeof(*peer));
     free(peer);
 }
@@ -104,6 +107,7 @@ int peers_add(struct peers *peers, const struct msg_peer *message)
         peers_delete(peers, peers->slots[slot]);
     peer->state.peer = *message;
     peers->slots[slot] = peer;
+    peers->count++;
     peers->last_generation = MAX(peers->last_generation, message->peer.generation);
     return 0;
 }
@@ -129,7 +133,7 @@ int peers_add_route(struct peers *peers, struct peer *peer, const struct ip_pref
     route = peers->route_count < MAX_ROUTES ? malloc(sizeof(*route)) : NULL;
     if (!route)
         return -ENOMEM;
-    route->prefix = prefix_network(prefix);
+    *route = (struct peer_route){prefix_network(prefix)};
     found = tsearch(route, &peers->route_index, compare_prefixes);
     if (found && *found == route) {
         peers->route_count++;
@@ -145,13 +149,20 @@ int peers_add_route(struct peers *peers, struct peer *peer, const struct ip_pref
     return 0;
 }
 
-void peers_delete_route(struct peers *peers, struct peer *peer, const struct ip_prefix *prefix)
+struct peer_route *peers_find_route(const struct peers *peers, const struct ip_prefix *prefix)
 {
     struct ip_prefix network = prefix_network(prefix);
     struct peer_route **found = tfind(&network, &peers->route_index, compare_prefixes);
 
-    if (found && (*found)->owner == peer)
-        drop_route(peers, *found);
+    return found ? *found : NULL;
+}
+
+void peers_delete_route(struct peers *peers, struct peer *peer, const struct ip_prefix *prefix)
+{
+    struct peer_route *route = peers_find_route(peers, prefix);
+
+    if (route && route->owner == peer)
+        drop_route(peers, route);
 }
 
 int peers_set_record(struct peers *peers, struct peer *peer, const struct msg_peer_record *record,
@@ -187,6 +198,8 @@ int peer_add_key(struct peer *peer, const struct msg_key *key, uint64_t now_ms, 
         return -EINVAL;
     if (other->key_id == key->key_id)
         peer_delete_key(peer, other->key.serial);
+    if (!state->last_serial)
+        state->login_date = date;
     state->last_serial = serial;
     state->keys[serial & 1] = (struct peer_key){
         .key = *key,

@@ -24,6 +24,7 @@ struct peer_state {
     struct msg_peer peer;
     struct peer_key keys[2]; // by serial & 1
     uint32_t last_serial, sending_serial;
+    int64_t login_date; // when it got its first key
     struct msg_peer_record record;
     bool recorded;
     bool gone, floated; // what the dataplane has said, and control has not yet heard
@@ -32,6 +33,7 @@ struct peer_state {
 struct peer_route {
     struct ip_prefix prefix;
     const struct peer *owner;
+    uint32_t exported; // its metric in the table of export-routes, or 0
     LIST_ENTRY(peer_route) next;
 };
 
@@ -54,12 +56,15 @@ struct stream {
 
 struct peers {
     struct peer **slots;
-    uint32_t max_peers;
+    uint32_t max_peers, count;
     uint32_t last_generation, last_stream;
     void *route_index, *stream_index;
     unsigned route_count;
     size_t opaque_bytes;
     LIST_HEAD(, stream) streams; // those that the dataplane holds
+    // If set, called before a route is freed.
+    void (*route_dropped)(void *context, struct peer_route *route);
+    void *context;
 };
 
 int peers_init(struct peers *peers, uint32_t max_peers);
@@ -80,6 +85,7 @@ int peers_set_record(struct peers *peers, struct peer *peer, const struct msg_pe
 int peer_add_key(struct peer *peer, const struct msg_key *key, uint64_t now_ms, int64_t date);
 int peers_add_stream(struct peers *peers, uint32_t id);
 
+struct peer_route *peers_find_route(const struct peers *peers, const struct ip_prefix *prefix);
 // Does nothing unless the peer owns the prefix.
 void peers_delete_route(struct peers *peers, struct peer *peer, const struct ip_prefix *prefix);
 

@@ -123,9 +123,12 @@ static void on_route_add(void *context, struct ipc_message *message)
     struct supervisor *supervisor = context;
     struct peer *peer = peer_of(supervisor, message);
 
-    if (peer && accept_message(supervisor,
-                               peers_add_route(&supervisor->peers, peer, &route->prefix), message))
+    if (peer &&
+        accept_message(supervisor, peers_add_route(&supervisor->peers, peer, &route->prefix),
+                       message)) {
         to_dataplane(supervisor, MSG_ROUTE_ADD, route, sizeof(*route));
+        export_route(supervisor, &route->prefix);
+    }
 }
 
 static void on_route_delete(void *context, struct ipc_message *message)
@@ -163,11 +166,14 @@ static void on_key_new(void *supervisor, struct ipc_message *message)
 {
     const struct msg_key *key = message->body;
     struct peer *peer = peer_of(supervisor, message);
+    bool first = peer && !peer->state.last_serial;
 
     if (peer &&
         accept_message(supervisor, peer_add_key(peer, key, clock_ms(), time(NULL)), message)) {
         give_key(supervisor, peer_find_key(peer, key->key.serial));
         count_key(supervisor, &peer->state);
+        if (first)
+            export_peer(supervisor, peer);
     }
 }
 

@@ -225,9 +225,34 @@ static const char *state_of(const struct supervisor *supervisor)
         return "stopping";
     if (!supervisor->control.has_run)
         return "starting";
-    return supervisor->control.phase == CONTROL_RUNNING && supervisor->dataplane.running
-               ? "running"
-               : "recovering";
+    if (supervisor->control.phase != CONTROL_RUNNING || !supervisor->dataplane.running)
+        return "recovering";
+    if (supervisor->process->drain.rate)
+        return supervisor->process->drain.done ? "drained" : "draining";
+    return "running";
+}
+
+static json_t *drain_json(const struct drain *drain)
+{
+    if (!drain->rate)
+        return json_null();
+    return json_pack("{sisisb}", "rate", (int)drain->rate, "clients_at_start", (int)drain->clients,
+                     "done", drain->done);
+}
+
+static json_t *export_json(const struct supervisor *supervisor)
+{
+    const struct config_server *server = &supervisor->config->server;
+    const struct exports *exports = &supervisor->exports;
+    json_t *addresses;
+
+    if (!server->export_table)
+        return json_null();
+    addresses = json_array();
+    for (unsigned i = 0; exports->announced && i < server->export_addresses.count; i++)
+        json_array_append_new(addresses, address_json(&server->export_addresses.items[i].addr));
+    return json_pack("{sisiso}", "table", server->export_table, "routes", (int)exports->route_count,
+                     "addresses", addresses);
 }
 
 json_t *status_json(const struct supervisor *supervisor, bool with_clients)
@@ -241,7 +266,6 @@ json_t *status_json(const struct supervisor *supervisor, bool with_clients)
                   (json_int_t)supervisor->process->start_time, "now_ms", (json_int_t)clock_ms());
     json_t *by_path = json_pack("{sisisisi}", "af_xdp", 0, "dpdk", 0, "socket", 0, "tcp", 0);
     const struct peer *peer;
-    unsigned count = 0;
 
     json_object_set_new(status, "processes",
                         json_pack("{sososo}", "control", child_json(&supervisor->control.child),
@@ -249,9 +273,11 @@ json_t *status_json(const struct supervisor *supervisor, bool with_clients)
                                   child_json(&supervisor->scripts.child)));
     json_object_set_new(status, "device", device_json(supervisor));
     json_object_set_new(status, "socket", socket_json(supervisor));
+    json_object_set_new(status, "export", export_json(supervisor));
+    json_object_set_new(status, "drain", drain_json(&supervisor->process->drain));
     add_counters(status, supervisor);
     json_object_set_new(status, "ports", ports_json(supervisor->paths));
-    for (uint32_t slot = 0; (peer = peers_next(&supervisor->peers, &slot)); count++) {
+    for (uint32_t slot = 0; (peer = peers_next(&supervisor->peers, &slot));) {
         count_path(by_path, supervisor->paths, peer->state.peer.peer);
         if (clients)
             json_array_append_new(clients, client_json(supervisor, &peer->state));
@@ -259,7 +285,7 @@ json_t *status_json(const struct supervisor *supervisor, bool with_clients)
     json_object_set_new(status, "handshakes", json_integer((json_int_t)supervisor->handshakes));
     json_object_set_new(status, "rekeys", json_integer((json_int_t)supervisor->rekeys));
     json_object_set_new(status, "client_paths", by_path);
-    json_object_set_new(status, "client_count", json_integer(count));
+    json_object_set_new(status, "client_count", json_integer(supervisor->peers.count));
     if (clients)
         json_object_set_new(status, "clients", clients);
     return status;

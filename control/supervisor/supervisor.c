@@ -50,6 +50,7 @@ void supervisor_stop(struct supervisor *supervisor, const struct msg_control_exi
     if (supervisor->stopping)
         return;
     supervisor->stopping = true;
+    export_update(supervisor);
     evtimer_add(supervisor->stop_timer, &(struct timeval){0});
 }
 
@@ -99,6 +100,7 @@ void supervisor_signal(struct supervisor *supervisor, int number)
     if (!supervisor->ending)
         evtimer_add(supervisor->stop_timer, &(struct timeval){longest_leave(supervisor->config)});
     supervisor->ending = true;
+    export_update(supervisor);
 }
 
 void supervisor_announce(struct supervisor *supervisor)
@@ -150,7 +152,7 @@ int supervisor_init(struct supervisor *supervisor, struct process *process, stru
     supervisor->tick = event_new(base, -1, EV_PERSIST, on_tick, supervisor);
     supervisor->stop_timer = evtimer_new(base, on_stop_timer, supervisor);
     supervisor->ready_timer = evtimer_new(base, on_ready_timer, supervisor);
-    if (device_init(supervisor) < 0 || upgrade_init(supervisor) < 0 ||
+    if (device_init(supervisor) < 0 || upgrade_init(supervisor) < 0 || drain_init(supervisor) < 0 ||
         peers_init(&supervisor->peers, max_peers) < 0 || supervisor->snapshot < 0 ||
         !supervisor->tick || !supervisor->stop_timer || !supervisor->ready_timer) {
         log_error("Cannot start: %s", strerror(errno));
@@ -158,7 +160,7 @@ int supervisor_init(struct supervisor *supervisor, struct process *process, stru
     }
     event_add(supervisor->tick, &(struct timeval){TICK_SECONDS});
     if (control_init(supervisor) < 0 || dataplane_init(supervisor) < 0 ||
-        scripts_init(supervisor) < 0)
+        scripts_init(supervisor) < 0 || export_init(supervisor) < 0)
         return -EINVAL;
     return 0;
 }
@@ -193,6 +195,8 @@ void supervisor_free(struct supervisor *supervisor)
 
     metrics_stop(supervisor);
     upgrade_free(supervisor);
+    drain_free(supervisor);
+    export_free(supervisor);
     control_free(supervisor);
     device_free(supervisor);
     dataplane_free(supervisor);

@@ -8,6 +8,8 @@
 #include "control/supervisor/control.h"
 #include "control/supervisor/dataplane.h"
 #include "control/supervisor/device.h"
+#include "control/supervisor/drain.h"
+#include "control/supervisor/export.h"
 #include "control/supervisor/handover.h"
 #include "control/supervisor/metrics.h"
 #include "control/supervisor/peers.h"
@@ -26,6 +28,7 @@ struct process {
     struct console console;
     struct store store;
     struct commands commands;
+    struct drain drain;
     struct handover handover; // its bytes are there only until an upgrade has been taken up
     bool announced;           // as ready, to whoever started us
 };
@@ -46,6 +49,8 @@ struct supervisor {
     struct peers peers;
     struct sockets sockets;
     struct device device;
+    struct exports exports;
+    struct drain_pace drain_pace;
     struct upgrade upgrade;
     struct paths *paths; // NULL until the host may be changed
 
