@@ -83,8 +83,8 @@ _penstockctl() {
         _penstock_offer < <(grep -oP '(?<=[[ ])--?[a-z][a-z-]*' <<<"$usage")
     elif [[ $prev == -* && $usage =~ "$prev "([A-Z]+)(]|$) ]]; then
         _penstock_argument "${1%ctl}" "${BASH_REMATCH[1]}"
-    else
-        _penstock_argument "${1%ctl}" "${usage##* }"
+    elif [[ $usage =~ (NIC\.\.\.|PROGRAM) ]]; then
+        _penstock_argument "${1%ctl}" "${BASH_REMATCH[1]}"
     fi
 }
 

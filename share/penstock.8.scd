@@ -51,6 +51,12 @@ Signal only the *penstock* process. It looks after its children.
 *SIGUSR2*
 	Write the status to the log.
 
+# SYSTEMD
+
+_penstock-server@NAME_ runs _/etc/openvpn/server/NAME.conf_, and
+_penstock-client@NAME_ runs _/etc/openvpn/client/NAME.conf_. Starting either
+stops OpenVPN's unit for the same file. *systemctl reload* keeps the tunnels.
+
 # EXIT STATUS
 
 0 after a signal to end, and 1 after a failure. A bad configuration or key ends

@@ -50,6 +50,12 @@ which it needs no daemon.
 	Disconnect every client with that common name, username, address or client
 	id. They reconnect, unless *--halt* tells them to exit.
 
+*drain* [*--rate* _CLIENTS_PER_SECOND_] [*--wait*] | *--cancel*
+	Refuse new logins, and tell the clients to reconnect to another server, 10 a
+	second unless *--rate* says otherwise. When none is left, withdraw the
+	addresses of *export-address*. *--wait* shows the progress until then.
+	*--cancel* takes clients again.
+
 *reload*
 	Apply new certificates, revocation lists, pushes and per-client files, with
 	no loss. A bad file, or a change that needs a restart, alters nothing and is
@@ -69,13 +75,18 @@ which it needs no daemon.
 *nics* [*--json*]
 	List the NICs, and what each can do with AF_XDP and DPDK.
 
-*bind* [*--force*] [*--hugepages* _MB_] _NIC_...
+*bind* [*--force*] [*--persist*] [*--hugepages* _MB_] _NIC_...
 	Give NICs, named by interface or PCI address, to DPDK through vfio-pci, and
 	reserve hugepages. That cuts off whatever uses them, so a NIC that is in use
-	needs *--force*.
+	needs *--force*. With *--persist* they are bound at every boot too.
+
+*bind* *--restore*
+	Bind the NICs that *--persist* has recorded. _penstock-bind.service_ does
+	this at boot.
 
 *unbind* _NIC_...
-	Give NICs back to the drivers that they had, without their addresses.
+	Give NICs back to the drivers that they had, without their addresses, and
+	undo *--persist*.
 
 *speed* [*--json*] [*--cipher* _NAME_] [*--size* _N_]
 	Time the ciphers on this CPU, with packets of _N_ bytes.
@@ -88,6 +99,9 @@ which it needs no daemon.
 
 _/run/penstock/PID.sock_
 	The socket of each daemon.
+
+_/etc/penstock/nics_
+	The NICs to bind at boot.
 
 _@DOCDIR@/docs/_
 	The full manual: see _operating.md_, _observing.md_ and _dpdk.md_.

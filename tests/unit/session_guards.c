@@ -290,6 +290,7 @@ static void test_a_key_share_off_the_curve_is_refused(void **state)
     EVP_PKEY *key = EVP_EC_gen("P-384");
     uint8_t point[97];
 
+    assert_non_null(lean_library());
     assert_true(EVP_PKEY_get_octet_string_param(key, "pub", point, sizeof(point), NULL));
     assert_true(is_good_share(point, sizeof(point)));
     point[96] ^= 1;
