@@ -189,6 +189,7 @@ static int run_eal(struct arguments *arguments)
     add(arguments, arguments->lcores);
     add(arguments, "--no-telemetry");
     add(arguments, log_shows(LEVEL_DEBUG) ? "--log-level=*:info" : "--log-level=*:warning");
+    add(arguments, "--log-level=lib.rcu:warning"); // it would mention each object that is freed
 
     rte_openlog_stream(fopencookie(NULL, "w", (cookie_io_functions_t){.write = relay_log}));
     setenv("RUNTIME_DIRECTORY", "/dev/null", 1); // or it makes a folder in /run that it never uses
