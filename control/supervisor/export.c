@@ -9,7 +9,9 @@
 
 #define SHARED_METRIC 1
 // Withdrawing a shared address moves every client, so a crashed child is given time to come back.
-#define RECOVERY_MS 15000
+// Tunnels go on without control, which therefore gets longer.
+#define DATAPLANE_RECOVERY_MS 15000
+#define CONTROL_RECOVERY_MS 60000
 // A metric that stands for a login further ahead than this was not made by a server of ours.
 #define CLOCK_ERROR_SECONDS 60
 
@@ -133,7 +135,8 @@ void export_peer(struct supervisor *supervisor, const struct peer *peer)
 static bool wants_clients(const struct supervisor *supervisor)
 {
     return !supervisor->ending && !supervisor->stopping && !supervisor->process->drain.done &&
-           clock_ms() - supervisor->exports.healthy_ms < RECOVERY_MS;
+           clock_ms() - supervisor->exports.dataplane_ms < DATAPLANE_RECOVERY_MS &&
+           clock_ms() - supervisor->exports.control_ms < CONTROL_RECOVERY_MS;
 }
 
 static void write_shared(struct supervisor *supervisor)
@@ -222,7 +225,7 @@ static void follow_device(struct supervisor *supervisor, uint32_t ifindex)
     exports->bounds = NULL;
     exports->bound_count = exports->ifindex = 0;
     exports->announced = false;
-    exports->healthy_ms = clock_ms();
+    exports->control_ms = exports->dataplane_ms = clock_ms();
     if (!ifindex || !succeeded(exports, find_bounds(exports, &supervisor->device)))
         return;
     exports->ifindex = ifindex;
@@ -266,9 +269,10 @@ static void on_tick(evutil_socket_t fd, short events, void *argument)
     struct supervisor *supervisor = argument;
     struct exports *exports = &supervisor->exports;
 
-    if (supervisor->control.phase == CONTROL_RUNNING && supervisor->dataplane.running &&
-        !supervisor->device.paused)
-        exports->healthy_ms = clock_ms();
+    if (supervisor->control.phase == CONTROL_RUNNING)
+        exports->control_ms = clock_ms();
+    if (supervisor->dataplane.running && !supervisor->device.paused)
+        exports->dataplane_ms = clock_ms();
     export_update(supervisor);
     if (exports->in_doubt && exports->ifindex)
         review(supervisor);

@@ -4,11 +4,13 @@ The file's name keeps it out of the ordinary run.
 """
 
 import shlex
+import signal
 
 import pytest
 
 from harness import (PENSTOCK, SERVER_INNER, Kind, Roles, UdpStream, fast_path, ping, transfer,
                      wait_for, wait_reachable)
+from harness.cluster import SHARED, Cluster
 from harness.daemon import merge_config
 from harness.guest import CACHE, GUEST_PATIENCE, KERNEL, Guest
 from harness.lab import CLIENT_DEFAULTS
@@ -94,6 +96,25 @@ def test_openvpn2(lab, version, role, settings, starter):
     assert tunnel.client.count("Initialization Sequence Completed") == 1
     if version == "2.7" and settings != "cbc" and PENSTOCK.is_penstock:
         assert theirs.count("aead-epoch")
+
+
+@pytest.mark.parametrize("version", SUITES)
+def test_openvpn2_moves_in_a_cluster_without_its_password(lab, version):
+    cluster = Cluster(lab, "keepalive 1 5")
+    client = cluster.client("laptop", 0, in_release(lab, SUITES[version], "openvpn"))
+    assert client.count(f"OpenVPN {version}\\.")
+    cluster.aim(client.host, 0)
+    cluster.servers[0].ctl("drain")
+    cluster.servers[0].wait_log("Login refused")
+    cluster.aim(client.host, 1)
+    client.wait_ready(2)
+    cluster.wait_route(SHARED, 1, 2)
+    cluster.release(client.host)
+    (home,) = wait_for(lambda: cluster.route("10.8.0.10"), "its route")
+    cluster.servers[home].stop(signal.SIGKILL)
+    cluster.wait_route("10.8.0.10", 3 - home)
+    wait_reachable(client.host, SERVER_INNER)
+    assert cluster.passwords_checked() == ["laptop"]
 
 
 @pytest.mark.parametrize("starter", ["we-rekey", "they-rekey"])

@@ -103,7 +103,7 @@ def test_a_drain_moves_clients_and_then_withdraws_the_address(lab):
     others = [cluster.client("branch", 0), cluster.client("client1", 0, PENSTOCK)]
     cluster.aim(laptop.host, 0)  # its first tries come back here
     for client in others:
-        cluster.aim(client.host, 1)
+        cluster.aim(client.host, 2)  # the kernel leaves its flows alone when the first goes
 
     follower = lab.start(server.host, program("penstockctl"), "--pid", server.pid,
                          "drain", "--rate", "1", "--wait")
@@ -116,7 +116,7 @@ def test_a_drain_moves_clients_and_then_withdraws_the_address(lab):
     for client in (laptop, *others):
         client.wait_ready(2)
         assert client.count(READY) == 2
-    assert cluster.names(0) == [] and cluster.names(1) == ["branch", "client1"]
+    assert cluster.names(0) == [] and cluster.names(2) == ["branch", "client1", "laptop"]
     assert laptop.address() == LAPTOP[0]
     cluster.wait_route(LAPTOP[0], 2)
     assert cluster.passwords_checked() == ["branch", "client1", "laptop"]

@@ -113,6 +113,16 @@ def test_routes_stay_put_until_the_daemon_ends(lab, ending):
     wait_table(server.host, [])
 
 
+def test_routes_return_with_a_new_device(lab):
+    server, (host,) = start(lab, "explicit-exit-notify\ntopology net30")
+    lab.write("ccd/client1", FILE.replace("10.8.0.10 255.255.255.0", "10.8.0.10 10.8.0.9"))
+    client = lab.client(STOCK, host)
+    server.signal(signal.SIGUSR1)
+    client.wait_ready(2)
+    assert server.count("TUN/TAP device tun0 opened") == 2
+    wait_table(server.host, SHARED | ROUTES)
+
+
 def test_only_a_later_login_elsewhere_takes_a_route(lab):
     server, (host,) = start(lab)
     lab.client(STOCK, host)
@@ -152,9 +162,11 @@ def test_the_shared_address_goes_while_the_dataplane_cannot_start(lab):
     wait_table(server.host, SHARED)
 
 
-def test_a_drain_keeps_its_pace_and_outlives_control(lab):
-    server, hosts = start(lab, clients=4)
-    clients = [lab.client(STOCK, host, "connect-retry 1 1", identity=f"client{number}")
+@pytest.mark.parametrize("proto", ["udp", "tcp"])
+def test_a_drain_keeps_its_pace_and_outlives_control(lab, proto):
+    server, hosts = start(lab, f"proto {proto}", clients=4)
+    clients = [lab.client(STOCK, host, f"proto {proto}\nconnect-retry 1 1",
+                          identity=f"client{number}")
                for number, host in enumerate(hosts, 1)]
     assert "not draining" in server.ctl("drain", "--cancel", check=False).stderr
     assert server.ctl("drain", "--rate", "0", check=False).returncode == 2
