@@ -83,6 +83,9 @@ void paths_set_dataplane(struct paths *paths, struct ipc *dataplane);
 // unset or a wildcard. Returns 0, or a negative errno after logging why `dataplane xdp` fails.
 int paths_prepare(struct paths *paths, const struct ip_addr *local, const struct ip_addr *remote);
 
+// Whether a port that the daemon cannot do without has yet to open. Accepts NULL.
+bool paths_are_opening(const struct paths *paths);
+
 // The TUN or TAP device, or 0 when there is none.
 void paths_set_tunnel(struct paths *paths, unsigned ifindex);
 

@@ -44,6 +44,14 @@ bool paths_port_status(const struct paths *paths, unsigned number, struct paths_
     return true;
 }
 
+bool paths_are_opening(const struct paths *paths)
+{
+    for (unsigned i = 0; paths && i < MAX_PORTS; i++)
+        if (paths->ports[i].required)
+            return true;
+    return false;
+}
+
 // Each reason is logged once.
 static void refuse(struct link *link, bool required, const char *what, int error)
 {

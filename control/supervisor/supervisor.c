@@ -110,9 +110,10 @@ void supervisor_announce(struct supervisor *supervisor)
 
     if (process->announced || supervisor->stopping)
         return;
-    // A daemon keeps the terminal for as long as it is asking something there.
-    if (process->console.job) {
-        evtimer_add(supervisor->ready_timer, &(struct timeval){1});
+    // A daemon keeps the terminal for as long as it is asking something there, and its start may
+    // yet fail while a port is opening.
+    if (process->console.job || paths_are_opening(supervisor->paths)) {
+        evtimer_add(supervisor->ready_timer, &(struct timeval){.tv_usec = 50000});
         return;
     }
     process->announced = true;
