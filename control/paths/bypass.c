@@ -134,6 +134,15 @@ void bypass_on_hop_wanted(void *context, struct ipc_message *message)
         announce_hop(paths, &(*known)->path);
 }
 
+static bool is_first_on_interface(const struct bypass *bypass, const struct lan *lan)
+{
+    const struct lan *first = bypass->lans;
+
+    while (strcmp(first->settings.interface, lan->settings.interface) != 0)
+        first++;
+    return first == lan;
+}
+
 static void check_tags(struct paths *paths, struct lan *lan, const struct link *carrier)
 {
     const char *name = carrier->is.name;
@@ -142,7 +151,7 @@ static void check_tags(struct paths *paths, struct lan *lan, const struct link *
     lan->tags = TAGS_SEEN;
     if (link_strips_vlan_tags(paths, carrier))
         lan->tags = link_has_vlans(paths, carrier) ? TAGS_CONFUSABLE : TAGS_HIDDEN;
-    if (lan->tags != before && lan->tags != TAGS_SEEN)
+    if (lan->tags != before && lan->tags != TAGS_SEEN && is_first_on_interface(paths->bypass, lan))
         log_warning("bypass %s: %s hides VLAN tags from XDP, so %s; run `ethtool -K %s rxvlan off`",
                     lan->settings.interface, name,
                     lan->tags == TAGS_CONFUSABLE
