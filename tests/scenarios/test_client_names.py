@@ -1,4 +1,4 @@
-"""How a client resolves the names in `remote` and `local`."""
+"""How a client resolves the names in `remote`, `local` and pushed routes."""
 
 import re
 import signal
@@ -56,6 +56,15 @@ def test_a_restart_keeps_one_address_and_resolves_the_other(lab, option, called,
     client.wait_ready(2)
     initiated = r"Peer Connection Initiated with \[AF_INET6?\]([\d.]+):"
     assert (client.wait_log(initiated, 2)[1], stock.wait_log(initiated, 2)[1]) == (called, caller)
+
+
+@pytest.mark.parametrize("allowed", [True, False])
+def test_a_pushed_name_needs_allow_pull_fqdn(lab, allowed):
+    server, host = lab.pair()
+    lab.server(STOCK, server, 'push "route far.test"')
+    _, mounts = hosts_file(lab, "10.77.0.1 far.test\n")
+    lab.client(PENSTOCK, host, "allow-pull-fqdn" * allowed, mounts=mounts)
+    assert ("10.77.0.1" in host.routes()) == allowed
 
 
 def test_remote_random_hostname_asks_for_a_new_name_each_time(lab):

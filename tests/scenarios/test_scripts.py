@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -60,6 +61,20 @@ def test_device_scripts_get_what_stock_gives(lab, end):
     assert len(ours) == (4 if end == "server" else 5)
     for (heading, mine), (_, theirs) in zip(ours, stocks):
         assert mine == theirs, heading
+
+
+def test_up_restart_and_down_pre_run_scripts_when_stock_does(lab):
+    lab.write("note", """
+        #!/bin/sh
+        echo $script_type $script_context $signal /sys/class/net/tun* >> calls
+    """, 0o755)
+    client = lab.tunnel(Roles(STOCK, PENSTOCK), client="script-security 2\nup note\ndown note\n"
+                                                       "persist-tun\nup-restart\ndown-pre").client
+    client.signal(signal.SIGUSR1)
+    client.wait_ready(2).stop()
+    assert (lab.directory / "calls").read_text().splitlines() == [
+        f"{call} /sys/class/net/tun0"
+        for call in ["up init", "down restart sigusr1", "up restart", "down init sigterm"]]
 
 
 def test_update_resolv_conf(lab):
