@@ -1,16 +1,20 @@
 // penstockctl metrics, and the HTTP server that the supervisor starts for the `metrics` directive.
 // That is a process of its own so that whoever can reach the port is far from any key.
+#include <errno.h>
 #include <event2/buffer.h>
 #include <event2/bufferevent.h>
 #include <event2/event.h>
 #include <event2/http.h>
 #include <event2/listener.h>
+#include <netinet/tcp.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "common/address.h"
 #include "common/ipc.h"
 #include "common/log.h"
 #include "common/msg_metrics.h"
@@ -21,7 +25,14 @@
 #define MAX_HEADERS 8192
 #define PATIENCE_SECONDS 10
 #define GATHER_US 10000 // requests share one question, so that a flood cannot occupy the supervisor
-#define PAUSE_US 100000
+#define PAUSE_US 10000
+
+struct caller {
+    int fd;
+    struct ip_addr source;
+    uint32_t waited_ms;
+    unsigned newer; // connections from the same source
+};
 
 static struct {
     struct event_base *base;
@@ -113,9 +124,56 @@ static void on_pause_over(evutil_socket_t fd, short events, void *listener)
     evconnlistener_enable(listener);
 }
 
-// Out of descriptors: callers wait in the kernel's queue until some connection ends.
+static bool describe_caller(struct caller *caller, int fd)
+{
+    struct sockaddr_storage address;
+    struct tcp_info info;
+    socklen_t address_size = sizeof(address), info_size = sizeof(info);
+    struct endpoint remote;
+
+    if (getpeername(fd, (struct sockaddr *)&address, &address_size) < 0 ||
+        endpoint_from_sockaddr(&remote, &address, address_size) < 0 ||
+        getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &info_size) < 0)
+        return false;
+    // One site has a whole /64.
+    struct ip_prefix site = {remote.addr, ip_is_v4(&remote.addr) ? 32 : 64};
+
+    *caller = (struct caller){fd, prefix_network(&site).addr, info.tcpi_last_data_sent};
+    return true;
+}
+
+static int compare_callers(const void *a, const void *b)
+{
+    const struct caller *left = a, *right = b;
+
+    if (left->newer != right->newer)
+        return left->newer > right->newer ? -1 : 1;
+    return (left->waited_ms < right->waited_ms) - (left->waited_ms > right->waited_ms);
+}
+
+// Hangs up on half of the callers, starting with the oldest of the sources that have the most. A
+// timeout would not do: each byte that trickles in starts it again.
+static void make_room(void)
+{
+    struct caller callers[MAX_DESCRIPTORS];
+    size_t count = 0;
+
+    for (int fd = 0; fd < MAX_DESCRIPTORS; fd++)
+        count += describe_caller(&callers[count], fd);
+    qsort(callers, count, sizeof(*callers), compare_callers);
+    for (size_t i = 0; i < count; i++)
+        for (size_t later = i + 1; later < count; later++)
+            callers[i].newer += ip_equal(&callers[i].source, &callers[later].source);
+    qsort(callers, count, sizeof(*callers), compare_callers);
+    for (size_t i = 0; i < count / 2; i++)
+        shutdown(callers[i].fd, SHUT_RDWR);
+}
+
+// Out of descriptors: callers wait in the kernel's queue until the hang-ups have been noticed.
 static void on_accept_error(struct evconnlistener *listener, void *context)
 {
+    if (errno == EMFILE)
+        make_room();
     if (event_base_once(server.base, -1, EV_TIMEOUT, on_pause_over, listener,
                         &(struct timeval){0, PAUSE_US}) == 0)
         evconnlistener_disable(listener);

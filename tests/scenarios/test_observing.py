@@ -82,6 +82,28 @@ def test_metrics_server_is_unprivileged_and_outlasts_bad_callers(lab):
     assert not host.listens(9176)
 
 
+def test_slow_callers_cannot_hold_the_metrics_server(lab):
+    host = lab.host("server")
+    lab.server(PENSTOCK, host, "metrics 127.0.0.1 9176")
+    assert http(host)[0] == 200
+    with contextlib.ExitStack() as stack:
+        oldest = stack.enter_context(host.socket())
+        oldest.bind(("127.0.0.2", 0))
+        oldest.connect(("127.0.0.1", 9176))
+        oldest.send(b"GET /metrics HTTP/1.0\r\n")
+        slow = []
+        for number in range(600):
+            slow.append(stack.enter_context(connect(host)))
+            slow[-1].send(b"GET /metrics HTTP/1.0\r\n")
+            if number % 40 == 0:  # which also keeps the kernel's queue from overflowing
+                for connection in slow + [oldest]:
+                    with contextlib.suppress(ConnectionError):
+                        connection.send(b"X: y\r\n")
+                assert http(host)[0] == 200
+        oldest.sendall(b"\r\n")
+        assert b" 200 " in oldest.recv(100)
+
+
 def test_metrics_server_hangs_up_on_an_endless_line(lab):
     host = lab.host("server")
     lab.server(PENSTOCK, host, "metrics 127.0.0.1 9176")
