@@ -45,8 +45,6 @@ static _Noreturn void work(const struct job_order *order, int output)
         first = (unsigned)order->keep_fd + 1;
     }
     close_range(first, ~0U, 0);
-    if (order->sandbox && sandbox_enter(order->sandbox, SANDBOX_LOOKUP) < 0)
-        _exit(EPERM);
     _exit(order->work(order->argument));
 }
 

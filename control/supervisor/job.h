@@ -1,4 +1,5 @@
-// Work that blocks, done in a forked process so that the event loop goes on.
+// Work that blocks, done in a forked process so that the event loop goes on. That process has the
+// supervisor's keys and rights, so it must start a program before it reads anything from outside.
 #pragma once
 
 #include <stddef.h>
@@ -15,7 +16,7 @@ struct job_order {
     // to standard output is the result. Returns 0 or an errno.
     int (*work)(const void *argument);
     const void *argument;
-    const struct sandbox *sandbox; // to enter first, or NULL
+    const struct sandbox *sandbox; // that `work` will enter, or NULL
     int keep_fd;                   // or 0
     unsigned timeout_ms;           // or 0
     // Called once from the event loop; the job then frees itself. `error` is 0 or an errno, and

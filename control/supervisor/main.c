@@ -212,6 +212,8 @@ int main(int argc, char **argv)
     int status;
 
     sandbox_hide_memory();
+    if (getenv(RESOLVER_VARIABLE))
+        _exit(resolver_serve());
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     fill_standard_descriptors();

@@ -2,8 +2,10 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <netdb.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include "control/supervisor/job.h"
@@ -12,12 +14,17 @@
 #define MAX_NAME 255
 #define LONGEST_WAIT_MS 120000U
 
+struct question {
+    struct sandbox sandbox;
+    int family;
+    char name[MAX_NAME + 1];
+};
+
 struct lookup {
     LIST_ENTRY(lookup) next;
     struct resolver *resolver;
     struct job *job;
-    struct msg_resolve request;
-    char name[MAX_NAME + 1];
+    uint32_t id;
 };
 
 void resolver_look_up(struct msg_resolved *answer, const char *name, int family, int flags)
@@ -40,13 +47,29 @@ void resolver_look_up(struct msg_resolved *answer, const char *name, int family,
         answer->error = 0;
 }
 
-static int look_up(const void *argument)
+int resolver_serve(void)
 {
-    const struct lookup *lookup = argument;
     struct msg_resolved answer = {0};
+    struct question question;
 
-    resolver_look_up(&answer, lookup->name, (int)lookup->request.family, 0);
+    prctl(PR_SET_NAME, "penstock-lookup", 0, 0, 0);
+    if (read(STDIN_FILENO, &question, sizeof(question)) != sizeof(question))
+        return EINVAL;
+    if (sandbox_enter(&question.sandbox, SANDBOX_LOOKUP) < 0)
+        return EPERM;
+    resolver_look_up(&answer, question.name, question.family, 0);
     return write(STDOUT_FILENO, &answer, sizeof(answer)) < 0 ? errno : 0;
+}
+
+// Starting our own program afresh leaves every key behind.
+static int look_up(const void *question)
+{
+    int ends[2];
+
+    if (pipe2(ends, O_CLOEXEC) == 0 && write(ends[1], question, sizeof(struct question)) > 0 &&
+        dup2(ends[0], STDIN_FILENO) == STDIN_FILENO && setenv(RESOLVER_VARIABLE, "1", 1) == 0)
+        execl("/proc/self/exe", "penstock-lookup", NULL);
+    return errno;
 }
 
 static void forget(struct lookup *lookup)
@@ -65,7 +88,7 @@ static void on_done(void *context, int error, const void *output, size_t size)
 
     if (!error && size == sizeof(answer) && found->count <= RESOLVE_MAX_ADDRESSES)
         answer = *found;
-    answer.id = lookup->request.id;
+    answer.id = lookup->id;
     forget(lookup);
     resolver->done(resolver->context, &answer);
 }
@@ -84,8 +107,9 @@ static int start_lookup(struct resolver *resolver, const struct msg_resolve *req
                         const char *name)
 {
     struct lookup *lookup = resolver->count < MAX_LOOKUPS ? calloc(1, sizeof(*lookup)) : NULL;
+    struct question question = {resolver->sandbox, (int)request->family};
     struct job_order order = {.work = look_up,
-                              .argument = lookup,
+                              .argument = &question,
                               .sandbox = &resolver->sandbox,
                               .timeout_ms = request->timeout_ms,
                               .done = on_done,
@@ -96,8 +120,8 @@ static int start_lookup(struct resolver *resolver, const struct msg_resolve *req
     if (!order.timeout_ms || order.timeout_ms > LONGEST_WAIT_MS)
         order.timeout_ms = LONGEST_WAIT_MS;
     lookup->resolver = resolver;
-    lookup->request = *request;
-    memcpy(lookup->name, name, strlen(name));
+    lookup->id = request->id;
+    memcpy(question.name, name, strlen(name));
     lookup->job = job_start(resolver->base, &order);
     if (!lookup->job) {
         free(lookup);

@@ -1,9 +1,12 @@
-// Name look-ups with a deadline, each in an unprivileged process of its own.
+// Name look-ups with a deadline, each in an unprivileged process of its own that holds no key.
 #pragma once
 
 #include <sys/queue.h>
 
 #include "common/msg_control.h"
+
+// Set in the environment of the supervisor's program, this has it call resolver_serve().
+#define RESOLVER_VARIABLE "PENSTOCK_LOOKUP"
 
 struct event_base;
 
@@ -20,6 +23,9 @@ struct resolver {
 void resolver_start(struct resolver *resolver, const struct msg_resolve *request, const char *name);
 // Forgets every look-up under way.
 void resolver_cancel(struct resolver *resolver);
+
+// Does the look-up that standard input asks for. Returns 0 or an errno.
+int resolver_serve(void);
 
 // Looks up `name` here and now, with getaddrinfo()'s `flags`. It fills all of `answer` but the id.
 void resolver_look_up(struct msg_resolved *answer, const char *name, int family, int flags);
