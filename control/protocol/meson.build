@@ -7,5 +7,6 @@ protocol = declare_dependency(link_with: protocol_lib, dependencies: [auth, thre
 session_pair = declare_dependency(sources: files('../../tests/unit/session_pair.c'),
                                   dependencies: protocol)
 unit_tests += [['session', session_pair], ['session_guards', session_pair],
-               ['negotiate', session_pair], ['reliable', protocol], ['token', auth]]
+               ['negotiate', session_pair], ['reliable', protocol], ['token', auth],
+               ['handshake_threads', session_pair]]
 fuzz_targets += [['control_packet', session_pair], ['key_method', session_pair]]
