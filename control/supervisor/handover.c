@@ -337,6 +337,7 @@ static int restore_record(struct handover *handover, struct supervisor *supervis
         device->routes = *(const struct routes *)body;
         device->routes.items = duplicate(tail, size);
         device->routes.count = device->routes.items ? size / sizeof(struct route) : 0;
+        routes_resume(&device->routes);
         return device->routes.items ? 0 : -ENOMEM;
     case TAG_STORED:
         return store_put(&supervisor->process->store, body, tail, size, record->fd);

@@ -8,6 +8,7 @@
 #include "common/util.h"
 #include "config/settings.h"
 #include "control/paths/netlink.h"
+#include "control/supervisor/route_claims.h"
 
 // Marks routes that lead outside the tunnel. The next start can then tell one that a killed daemon
 // left behind from one that the administrator made.
@@ -122,16 +123,26 @@ static int change(struct netlink *netlink, uint16_t type, const struct route *ro
     return netlink_request(netlink, NULL, NULL);
 }
 
+// By whatever gateway: another daemon, or a killed one, may have added it.
+static void delete_own(struct netlink *netlink, const struct route *route)
+{
+    change(netlink, RTM_DELROUTE,
+           &(struct route){.prefix = route->prefix, .metric = route->metric, .outside = true});
+}
+
 static void install(struct routes *routes, struct netlink *netlink, struct route *route)
 {
-    struct route stale = {.prefix = route->prefix, .metric = route->metric, .outside = true};
     const struct ip_addr *via = &route->gateway;
     int error;
 
-    if (route->outside)
-        change(netlink, RTM_DELROUTE, &stale);
+    if (route->outside) {
+        route_claim(route);
+        delete_own(netlink, route);
+    }
     error = change(netlink, RTM_NEWROUTE, route);
     route->installed = !error;
+    if (error && route->outside)
+        route_release(route);
     if (error && error != -EEXIST) {
         log_warning("ERROR: Cannot add the route to %s: %s", prefix_text(&route->prefix).text,
                     netlink_error(netlink));
@@ -143,9 +154,21 @@ static void install(struct routes *routes, struct netlink *netlink, struct route
     }
 }
 
+static void leave_outside(struct netlink *netlink, const struct route *route)
+{
+    route_release(route);
+    if (route_is_claimed_by_another(route))
+        return;
+    delete_own(netlink, route);
+    if (route_is_claimed_by_another(route)) // in that very moment
+        change(netlink, RTM_NEWROUTE, route);
+}
+
 static void uninstall(struct netlink *netlink, struct route *route)
 {
-    if (route->installed)
+    if (route->installed && route->outside)
+        leave_outside(netlink, route);
+    else if (route->installed)
         change(netlink, RTM_DELROUTE, route);
     route->installed = false;
 }
@@ -338,6 +361,16 @@ void routes_install(struct routes *routes, const struct routes_setting *setting)
     routes_pin(routes, setting);
     for (unsigned i = 0; i < routes->count; i++)
         install(routes, setting->netlink, &routes->items[i]);
+}
+
+void routes_resume(const struct routes *routes)
+{
+    for (unsigned i = 0; i <= routes->count; i++) {
+        const struct route *route = i < routes->count ? &routes->items[i] : &routes->pin;
+
+        if (route->installed && route->outside)
+            route_claim(route);
+    }
 }
 
 void routes_remove(struct routes *routes, struct netlink *netlink)

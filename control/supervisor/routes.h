@@ -38,6 +38,8 @@ int routes_work_out(struct routes *routes, const struct routes_setting *setting,
 void routes_install(struct routes *routes, const struct routes_setting *setting);
 // Moves the pin to another remote address, or to a new way there.
 void routes_pin(struct routes *routes, const struct routes_setting *setting);
-// Removes what was installed, and keeps the list.
+// Takes over a list that was installed before an upgrade.
+void routes_resume(const struct routes *routes);
+// Removes what was installed, but for routes that another daemon needs too, and keeps the list.
 void routes_remove(struct routes *routes, struct netlink *netlink);
 void routes_free(struct routes *routes);

@@ -78,6 +78,22 @@ def test_a_route_of_the_administrators_survives(lab):
     assert routing(host) == before
 
 
+@pytest.mark.parametrize("leaving", [0, 1], ids=["first", "second"])
+def test_two_clients_share_the_route_to_their_server(lab, leaving):
+    server_host, _, host = lab.routed()
+    lab.server(STOCK, server_host, 'push "redirect-gateway def1"')
+    before = routing(host)
+    clients = [lab.client(PENSTOCK, host, f"dev tun{n}", identity=f"client{n}") for n in (1, 2)]
+    staying = clients[1 - leaving]
+    if leaving:
+        staying.ctl("upgrade")
+    clients[leaving].stop()
+    assert host.routes()["192.0.2.1"]["gateway"] == "198.51.100.254"
+    wait_reachable(host, SERVER_INNER)
+    staying.stop()
+    assert routing(host) == before
+
+
 def test_named_and_delayed_routes(lab):
     server_host, host = lab.pair()
     lab.server(STOCK, server_host)
