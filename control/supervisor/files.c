@@ -5,18 +5,22 @@
 #include <event2/buffer.h>
 #include <event2/event.h>
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/sendfile.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "config/config.h"
+#include "control/supervisor/safe_path.h"
 
 #define DIGITS "0123456789"
 #define HEX_DIGITS DIGITS "abcdefABCDEF"
+#define FOR_READING (O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC)
 #define REQUEST_BATCH 256
 #define INCLUDES_SCAN_SIZE 65536
 
@@ -98,14 +102,11 @@ int files_path(char path[PATH_MAX], const struct config *config, const struct fi
 }
 
 // A directory's descriptor would lead out of the sandbox, and a FIFO would block.
-static int open_regular(int folder, const char *path)
+static int if_regular(int fd)
 {
-    int fd = openat(folder, path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
     struct stat status;
 
-    if (fd < 0)
-        return -errno;
-    if (fstat(fd, &status) == 0 && S_ISREG(status.st_mode))
+    if (fd < 0 || (fstat(fd, &status) == 0 && S_ISREG(status.st_mode)))
         return fd;
     close(fd);
     return -EISDIR;
@@ -124,11 +125,14 @@ static int copy_all(int to, int from)
     return size ? -EFBIG : 0;
 }
 
-static int append_file(int to, int folder, const char *name)
+static int append_file(const struct files *files, int to, const char *folder, const char *name)
 {
-    int fd = open_regular(folder, name);
-    int error;
+    char path[PATH_MAX];
+    int fd = -ENAMETOOLONG, error;
+    bool ours;
 
+    if (snprintf(path, sizeof(path), "%s/%s", folder, name) < PATH_MAX)
+        fd = if_regular(safe_path_open(&files->account, path, FOR_READING, &ours));
     if (fd < 0)
         return fd == -ENOENT ? 0 : fd; // a link whose target has gone
     error = copy_all(to, fd);
@@ -136,7 +140,7 @@ static int append_file(int to, int folder, const char *name)
     return !error && write(to, "\n", 1) < 0 ? -errno : error;
 }
 
-static int join_capath(const char *path)
+static int join_capath(const struct files *files, const char *path)
 {
     DIR *folder = opendir(path);
     int joined = folder ? memfd_create("penstock-capath", MFD_CLOEXEC) : -1;
@@ -144,7 +148,7 @@ static int join_capath(const char *path)
 
     for (const struct dirent *entry; !error && (entry = readdir(folder));)
         if (is_hashed_name(entry->d_name))
-            error = append_file(joined, dirfd(folder), entry->d_name);
+            error = append_file(files, joined, path, entry->d_name);
     if (folder)
         closedir(folder);
     if (error && joined >= 0)
@@ -162,18 +166,35 @@ static bool is_device(const char *path)
     return stat(path, &status) == 0 && (S_ISCHR(status.st_mode) || S_ISBLK(status.st_mode));
 }
 
-static int open_file(const char *path, const struct file_request *request)
+// It may be /dev/stdout, so the kernel follows the links, once they have been looked at.
+static int open_status(const struct files *files, const char *path)
 {
-    int fd;
+    const int flags = O_WRONLY | O_CREAT | O_NONBLOCK | O_NOCTTY | O_CLOEXEC;
+    struct safe_path found;
+    int fd = safe_path_resolve(&found, path);
+    struct statfs system;
 
+    if (fd < 0)
+        return fd == -ELOOP ? safe_path_open_as(&files->account, path, flags & ~O_CREAT) : fd;
+    if (fstatfs(found.folder, &system) == 0 && system.f_type == PROC_SUPER_MAGIC)
+        fd = open(path, flags, 0600);
+    else
+        fd = openat(found.folder, found.name, flags | O_NOFOLLOW, 0600);
+    fd = fd < 0 ? -errno : fd;
+    close(found.folder);
+    return fd;
+}
+
+static int open_file(const struct files *files, const char *path,
+                     const struct file_request *request, bool *ours)
+{
+    if (request->kind == FILE_STATUS)
+        return open_status(files, path);
     if (request->kind == FILE_CAPATH && !request->name[0])
-        return join_capath(path);
+        return join_capath(files, path);
     if (request->kind == FILE_POOL && is_device(path))
         return -ENOENT;
-    if (request->kind != FILE_STATUS)
-        return open_regular(AT_FDCWD, path);
-    fd = open(path, O_WRONLY | O_CREAT | O_NONBLOCK | O_NOCTTY | O_CLOEXEC, 0600);
-    return fd < 0 ? -errno : fd;
+    return if_regular(safe_path_open(&files->account, path, FOR_READING, ours));
 }
 
 static int write_and_rename(const char *path, int text, bool durable)
@@ -203,15 +224,14 @@ static int write_and_rename(const char *path, int text, bool durable)
 
 static int replace_state(const char *path, int text)
 {
-    char target[PATH_MAX];
-    int error = write_and_rename(realpath(path, target) ? target : path, text, true);
+    int error = write_and_rename(path, text, true);
     int fd;
 
     // A file mounted into a container, or in a read-only folder, can only be rewritten. So can one
     // whose owner would be lost for want of CAP_CHOWN.
     if (error != -EBUSY && error != -EROFS && error != -EACCES)
         return error;
-    fd = open(path, O_WRONLY | O_TRUNC | O_NONBLOCK | O_CLOEXEC);
+    fd = open(path, O_WRONLY | O_TRUNC | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
     if (fd < 0)
         return error;
     error = copy_all(fd, text);
@@ -219,24 +239,41 @@ static int replace_state(const char *path, int text)
     return error;
 }
 
+static int replace_resolved(const char *path, uint32_t kind, int text, bool empty)
+{
+    char direct[NAME_MAX + 32];
+    struct safe_path found;
+    int error = safe_path_resolve(&found, path);
+
+    if (error)
+        return error;
+    snprintf(direct, sizeof(direct), "/proc/self/fd/%d/%s", found.folder, found.name);
+    if (kind != FILE_PORT_SHARE)
+        error = replace_state(direct, text);
+    else if (!empty)
+        error = write_and_rename(direct, text, false);
+    else
+        unlink(direct);
+    close(found.folder);
+    return error;
+}
+
 static void replace_file(const char *path, uint32_t kind, int text)
 {
     struct stat status;
-    int error = 0;
+    int error;
 
     if (is_device(path))
         return;
     // Only a memfd has seals to ask about, and only a memfd is sure not to block.
     if (text < 0 || fcntl(text, F_GET_SEALS) < 0 || fstat(text, &status) < 0)
         error = -EMFILE;
-    else if (kind != FILE_PORT_SHARE)
-        error = replace_state(path, text);
-    else if (status.st_size)
-        error = write_and_rename(path, text, false);
     else
-        unlink(path);
+        error = replace_resolved(path, kind, text, !status.st_size);
     if (error)
-        log_warning("WARNING: cannot write %s: %s", path, strerror(-error));
+        log_warning("WARNING: cannot write %s: %s", path,
+                    error == -ELOOP ? "it goes through a link that another user could have made"
+                                    : strerror(-error));
 }
 
 // The words of the lines that start with `config`. This errs on the side of finding none.
@@ -276,22 +313,23 @@ static const struct config *config_for(const struct files *files,
     return request->reloading && *files->new_config ? *files->new_config : *files->config;
 }
 
-static int include_path(char path[PATH_MAX], const struct files *files,
-                        const struct file_request *request)
+static int open_include(const struct files *files, const struct file_request *request, bool *ours)
 {
     const struct config *config = config_for(files, request);
     const char *root = config->process.chroot, *folder = config->server.client_config_dir;
-    char written[PATH_MAX], inside[PATH_MAX];
+    char written[PATH_MAX], path[PATH_MAX], inside[PATH_MAX];
+    bool within;
 
-    if (!folder || request->replace)
+    if (!folder)
         return -EINVAL;
     snprintf(written, sizeof(written), "%s%s%s", root ? root : "", root ? "/" : "", request->name);
-    if (!realpath(written, path))
-        return was_named(files->includes, request->name) ? -errno : -EINVAL;
-    if (realpath(folder, inside) && strncmp(path, inside, strlen(inside)) == 0 &&
-        path[strlen(inside)] == '/')
-        return 0;
-    return was_named(files->includes, request->name) ? 0 : -EINVAL;
+    within = realpath(written, path) && realpath(folder, inside) &&
+             strncmp(path, inside, strlen(inside)) == 0 && path[strlen(inside)] == '/';
+    if (!within && !was_named(files->includes, request->name))
+        return -EINVAL;
+    if (within || files->includes_are_ours)
+        return if_regular(safe_path_open(&files->account, written, FOR_READING, ours));
+    return if_regular(safe_path_open_as(&files->account, written, FOR_READING));
 }
 
 static int serve_one(struct files *files, int channel)
@@ -299,23 +337,29 @@ static int serve_one(struct files *files, int channel)
     struct file_request request;
     char path[PATH_MAX];
     int fd, result = file_request_receive(channel, &request, &fd);
+    bool ours = false;
 
     if (result)
         return result;
-    result = request.kind == FILE_CLIENT_INCLUDE
-                 ? include_path(path, files, &request)
-                 : files_path(path, config_for(files, &request), &request);
+    result = files_path(path, config_for(files, &request), &request);
     if (request.replace && !result)
         replace_file(path, request.kind, fd);
     if (fd >= 0)
         close(fd);
     if (request.replace)
         return 0;
-    fd = result ? result : open_file(path, &request);
-    if (request.kind == FILE_CLIENT_CONFIG)
+    if (request.kind == FILE_CLIENT_INCLUDE)
+        fd = open_include(files, &request, &ours);
+    else
+        fd = result ? result : open_file(files, path, &request, &ours);
+    if (request.kind == FILE_CLIENT_CONFIG) {
         evbuffer_drain(files->includes, evbuffer_get_length(files->includes));
-    if (fd >= 0 && (request.kind == FILE_CLIENT_CONFIG || request.kind == FILE_CLIENT_INCLUDE))
+        files->includes_are_ours = true;
+    }
+    if (fd >= 0 && (request.kind == FILE_CLIENT_CONFIG || request.kind == FILE_CLIENT_INCLUDE)) {
         note_includes(files->includes, fd);
+        files->includes_are_ours &= ours;
+    }
     request.error = fd < 0 ? -fd : 0;
     file_request_send(channel, &request, fd);
     if (fd >= 0)

@@ -4,6 +4,7 @@
 #include <limits.h>
 
 #include "common/file_request.h"
+#include "common/sandbox.h"
 
 struct config;
 struct event_base;
@@ -11,8 +12,10 @@ struct event_base;
 struct files {
     struct config *const *config;     // follows a reload
     struct config *const *new_config; // leads to NULL but during a reload
+    struct sandbox account;           // whose rights open what others may have pointed us to
     struct event *readable;
     struct evbuffer *includes; // the `config` lines' paths in the latest per-client file, NUL-ended
+    bool includes_are_ours;    // nobody else could have written those lines
 };
 
 // Returns control's end of a new channel, or a negative errno.

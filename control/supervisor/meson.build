@@ -7,7 +7,7 @@ supervisor_lib = static_library(
   'account.c', 'capture.c', 'child.c', 'commands.c', 'console.c', 'control.c', 'dataplane.c',
   'device.c', 'device_script.c', 'files.c', 'handover.c', 'job.c', 'kick.c', 'logger.c',
   'metrics.c', 'peers.c', 'relay.c', 'reload.c', 'requests.c', 'resolver.c', 'route_claims.c',
-  'routes.c',
+  'routes.c', 'safe_path.c',
   'scripts.c', 'service.c', 'sockets.c', 'status.c', 'store.c', 'supervisor.c', 'tun.c',
   'upgrade.c', 'drain.c', 'export.c', 'route_table.c',
   dependencies: supervisor_needs)

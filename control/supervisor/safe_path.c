@@ -1,0 +1,162 @@
+#include "control/supervisor/safe_path.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <grp.h>
+#include <linux/magic.h>
+#include <linux/openat2.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/fsuid.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#define MAX_LINKS 40
+#define OTHERS_WRITE (S_IWGRP | S_IWOTH)
+
+static bool has_our_owner(const struct stat *status)
+{
+    return status->st_uid == 0 || status->st_uid == geteuid();
+}
+
+// In a sticky folder such as /tmp, others can make entries but cannot replace ours.
+static bool is_our_entry(int folder, const struct stat *entry)
+{
+    struct stat status;
+
+    return fstat(folder, &status) == 0 && has_our_owner(&status) &&
+           (!(status.st_mode & OTHERS_WRITE) ||
+            ((status.st_mode & S_ISVTX) && has_our_owner(entry)));
+}
+
+static int enter(struct safe_path *found, const char *name)
+{
+    int next = openat(found->folder, name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+
+    if (next < 0)
+        return -errno;
+    if (found->folder >= 0)
+        close(found->folder);
+    found->folder = next;
+    return 0;
+}
+
+// Replaces `rest` with the link's target and then `after`, which lies in it.
+static int follow(struct safe_path *found, char rest[PATH_MAX], const char *after)
+{
+    char target[PATH_MAX];
+    ssize_t size = readlinkat(found->folder, found->name, target, sizeof(target));
+
+    if (size < 0)
+        return -errno;
+    if ((size_t)size + strlen(after) >= sizeof(target))
+        return -ENAMETOOLONG;
+    memcpy(target + size, after, strlen(after) + 1);
+    memcpy(rest, target, strlen(target) + 1);
+    return rest[0] == '/' ? enter(found, "/") : 0;
+}
+
+static int walk(struct safe_path *found, char rest[PATH_MAX])
+{
+    int error = enter(found, rest[0] == '/' ? "/" : ".");
+    const char *next = rest;
+
+    for (unsigned links = 0; !error;) {
+        struct stat entry;
+        size_t size;
+        bool ours;
+
+        next += strspn(next, "/");
+        size = strcspn(next, "/");
+        if (size > NAME_MAX)
+            return -ENAMETOOLONG;
+        snprintf(found->name, sizeof(found->name), "%.*s", size ? (int)size : 1, size ? next : ".");
+        next += size;
+        if (fstatat(found->folder, found->name, &entry, AT_SYMLINK_NOFOLLOW) < 0) {
+            found->ours = false;
+            return errno == ENOENT && !*next ? 0 : -errno;
+        }
+        ours = is_our_entry(found->folder, &entry);
+        found->ours &= ours;
+        if (S_ISLNK(entry.st_mode)) {
+            error = ours && ++links <= MAX_LINKS ? follow(found, rest, next) : -ELOOP;
+            next = rest;
+        } else if (*next) {
+            error = enter(found, found->name);
+        } else {
+            found->ours &= has_our_owner(&entry) && !(entry.st_mode & OTHERS_WRITE);
+            return !ours && S_ISREG(entry.st_mode) && entry.st_nlink > 1 ? -ELOOP : 0;
+        }
+    }
+    return error;
+}
+
+int safe_path_resolve(struct safe_path *found, const char *path)
+{
+    char rest[PATH_MAX];
+    int error = -ENAMETOOLONG;
+
+    *found = (struct safe_path){.folder = AT_FDCWD, .ours = true};
+    if (snprintf(rest, sizeof(rest), "%s", path) < PATH_MAX)
+        error = walk(found, rest);
+    if (error && found->folder >= 0)
+        close(found->folder);
+    return error;
+}
+
+// /proc shows a process its own memory and descriptors, whichever user it acts as.
+static int open_outside_proc(const char *path, int flags)
+{
+    struct open_how how = {.flags = (unsigned)flags, .resolve = RESOLVE_NO_MAGICLINKS};
+    int fd = (int)syscall(SYS_openat2, AT_FDCWD, path, &how, sizeof(how));
+    struct statfs system;
+
+    if (fd < 0)
+        return errno == ENOSYS ? -EACCES : -errno;
+    if (fstatfs(fd, &system) == 0 && system.f_type != PROC_SUPER_MAGIC)
+        return fd;
+    close(fd);
+    return -EACCES;
+}
+
+int safe_path_open_as(const struct sandbox *account, const char *path, int flags)
+{
+    int count, fd = -EACCES;
+    gid_t *groups;
+
+    if (!account->change_user)
+        return open_outside_proc(path, flags);
+    groups = calloc(NGROUPS_MAX, sizeof(*groups));
+    count = groups ? getgroups(NGROUPS_MAX, groups) : -1;
+    if (count >= 0 && setgroups(account->group_count, account->groups) == 0) {
+        setfsgid(account->gid);
+        setfsuid(account->uid);
+        // These report no failure, but a second call gives the user that the first one left.
+        if ((uid_t)setfsuid(account->uid) == account->uid)
+            fd = open_outside_proc(path, flags);
+        setfsuid(geteuid());
+        setfsgid(getegid());
+        setgroups((size_t)count, groups);
+        sandbox_hide_memory(); // a change of user undoes it
+    }
+    free(groups);
+    return fd;
+}
+
+int safe_path_open(const struct sandbox *account, const char *path, int flags, bool *ours)
+{
+    struct safe_path found;
+    int fd = safe_path_resolve(&found, path);
+
+    *ours = fd == 0 && found.ours;
+    if (fd < 0)
+        return fd == -ELOOP ? safe_path_open_as(account, path, flags) : fd;
+    fd = openat(found.folder, found.name, flags | O_NOFOLLOW);
+    if (fd < 0)
+        fd = -errno;
+    close(found.folder);
+    return fd;
+}

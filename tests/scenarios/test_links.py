@@ -1,0 +1,82 @@
+"""Whoever can write in a configured folder cannot borrow the supervisor's rights."""
+
+import os
+
+import pytest
+
+from harness import PENSTOCK, READY, STOCK, wait_for
+
+WRITER = 12345
+REFUSED = "Cannot read .* in client-config-dir|VERIFY ERROR"
+FIXED = "ifconfig-push 10.8.0.77 255.255.255.0\n"
+
+
+def folder(lab, name, owner):
+    path = lab.directory / name
+    path.mkdir()
+    os.chown(path, owner, owner)
+    return path
+
+
+def admits(lab, server, host):
+    """Connects a client. Returns its address, or None if the server refuses it for a file."""
+    refusals = server.count(REFUSED)
+    client = lab.client(STOCK, host, wait=False)
+    wait_for(lambda: client.count(READY) or server.count(REFUSED) > refusals, "a verdict")
+    address = client.address() if client.count(READY) else None
+    client.stop()
+    return address
+
+
+@pytest.mark.parametrize("user", ["", "user nobody"], ids=["root", "user"])
+def test_a_per_client_file_leads_only_to_what_the_account_can_read(lab, user):
+    host, client_host = lab.pair()
+    private, public = lab.write("private", FIXED, 0o640), lab.write("public", FIXED)
+    entry = folder(lab, "ccd", WRITER) / "client1"
+    server = lab.server(PENSTOCK, host, f"client-config-dir ccd\n{user}")
+    if user:
+        private.chmod(0o600)  # without `group`, the account keeps root's
+    for make, without in ((entry.symlink_to, None), (entry.hardlink_to, None),
+                          (lambda target: entry.write_text(f"config {target}\n"), "10.8.0.2")):
+        for target, address in ((private, without), (public, "10.8.0.77")):
+            make(target)
+            assert admits(lab, server, client_host) == address
+            entry.unlink()
+    for target in ("/proc/self/maps", "/proc/self/cwd/public"):
+        entry.symlink_to(target)
+        assert admits(lab, server, client_host) is None
+        entry.unlink()
+
+    # The writer's own private files still work, and so does anything in a folder of root's.
+    os.chown(lab.write("ccd/client1", FIXED, 0o600), WRITER, WRITER)
+    assert admits(lab, server, client_host) == "10.8.0.77"
+    entry.unlink()
+    os.chown(entry.parent, 0, 0)
+    entry.symlink_to(lab.write("including", f"config {private}\n", 0o600))
+    assert admits(lab, server, client_host) == "10.8.0.77"
+
+
+def test_a_revocation_list_is_not_read_through_anothers_link(lab):
+    host, client_host = lab.pair()
+    crl = folder(lab, "lists", WRITER) / "crl.pem"
+    crl.write_bytes((lab.keys / "crl.pem").read_bytes())
+    server = lab.server(PENSTOCK, host, "crl-verify lists/crl.pem")
+    assert admits(lab, server, client_host)
+    crl.unlink()
+    crl.symlink_to(lab.keys / "crl.pem")
+    (lab.keys / "crl.pem").chmod(0o600)
+    admits(lab, server, client_host)
+    assert server.count("crl.pem.*Permission denied")
+
+
+def test_state_is_not_written_through_anothers_link(lab):
+    host, client_host = lab.pair()
+    state, victim = folder(lab, "state", WRITER), lab.write("victim", "untouched\n")
+    server = lab.server(PENSTOCK, host, "ifconfig-pool-persist state/pool 1\nstatus state/status 1")
+    for name in ("pool", "status"):
+        (state / "link").symlink_to(victim)
+        (state / "link").replace(state / name)
+    server.kill_child("control")
+    lab.client(STOCK, client_host)
+    server.wait_log("cannot write state/pool: it goes through a link")
+    assert victim.read_text() == "untouched\n"
