@@ -14,7 +14,7 @@
 #include "common/sandbox.h"
 
 #define RESOLVE_MAX_ADDRESSES 16
-#define RECORD_MAX_SIZE (32 * 1024) // of the tail of MSG_PEER_RECORD or MSG_STATE
+#define RECORD_MAX_SIZE (32 * 1024) // of the tail of MSG_STATE
 #define RECORD_NAME_SIZE 128
 
 enum {
@@ -56,6 +56,8 @@ enum {
 
     // Both ways: stored from control, and given back to its replacement.
     MSG_STATE, // msg_state, a tail and at most one descriptor; with neither, it is forgotten
+    // No body. The tail goes in front of that of the next MSG_PEER_RECORD or MSG_PEER_RESTORE.
+    MSG_RECORD_PART,
 };
 
 enum {

@@ -27,31 +27,26 @@ struct saved_peer {
     char data[];
 };
 
+// The session's keys stay out of `role`, which leaves copies behind as it grows.
 static void send_record(struct tunnel *tunnel, const struct tunnel_record *record,
-                        struct evbuffer *out)
+                        struct evbuffer *role)
 {
     struct msg_peer_record head = {.peer = tunnel->peer.peer};
+    struct ipc_parts whole = {0};
+    const void *saved;
 
-    if (evbuffer_add(out, record, sizeof(*record)) < 0)
-        return;
-    tunnel->ops->save(tunnel, &head, out);
-    if (tunnel->variables.size &&
-        evbuffer_add(out, tunnel->variables.bytes, tunnel->variables.size) < 0)
-        return;
-
-    size_t size = evbuffer_get_length(out);
-    void *tail = evbuffer_pullup(out, -1);
-
-    if (!tail)
-        return;
-    if (size > RECORD_MAX_SIZE)
+    tunnel->ops->save(tunnel, &head, role);
+    saved = evbuffer_pullup(role, -1);
+    ipc_parts_add(&whole, record, sizeof(*record));
+    ipc_parts_add(&whole, saved, saved ? evbuffer_get_length(role) : 0);
+    if (ipc_parts_add(&whole, tunnel->variables.bytes, tunnel->variables.size) < 0)
         log_warning("%sThis peer's settings are too large to outlive the control process",
                     tunnel->name);
     // Too large a record is sent empty, so that no stale one stays in its place.
-    ipc_send_message(tunnel->control->ipc,
-                     &(struct ipc_message){MSG_PEER_RECORD, &head, sizeof(head), tail,
-                                           size > RECORD_MAX_SIZE ? 0 : size});
-    explicit_bzero(tail, size);
+    ipc_send_in_parts(tunnel->control->ipc, MSG_RECORD_PART,
+                      &(struct ipc_message){MSG_PEER_RECORD, &head, sizeof(head), whole.bytes,
+                                            whole.bytes ? whole.size : 0});
+    ipc_parts_clear(&whole);
 }
 
 void tunnel_send_record(struct tunnel *tunnel)
@@ -90,23 +85,32 @@ static void delete_peer(struct control *control, const struct msg_peer *peer)
         ipc_send(control->ipc, MSG_STREAM_CLOSE, &stream, sizeof(stream));
 }
 
+void tunnels_keep_part(void *control, struct ipc_message *message)
+{
+    ipc_parts_add(&((struct control *)control)->tunnels->record_parts, message->tail,
+                  message->tail_size);
+}
+
 void tunnels_keep_saved(void *control, struct ipc_message *message)
 {
     struct control *self = control;
+    struct ipc_parts *whole = &self->tunnels->record_parts;
     const struct msg_peer_restore *restore = message->body;
     struct saved_peer *saved = NULL;
 
-    if (message->tail_size >= sizeof(saved->record))
-        saved = calloc(1, sizeof(*saved) + message->tail_size - sizeof(saved->record) + 1);
-    if (!saved) {
+    tunnels_keep_part(self, message);
+    if (whole->bytes && whole->size >= sizeof(saved->record))
+        saved = calloc(1, sizeof(*saved) + whole->size - sizeof(saved->record) + 1);
+    if (saved) {
+        saved->restore = *restore;
+        saved->size = whole->size - sizeof(saved->record);
+        memcpy(&saved->record, whole->bytes, sizeof(saved->record));
+        memcpy(saved->data, whole->bytes + sizeof(saved->record), saved->size);
+        STAILQ_INSERT_TAIL(&self->tunnels->saved, saved, next);
+    } else {
         delete_peer(self, &restore->peer);
-        return;
     }
-    saved->restore = *restore;
-    saved->size = message->tail_size - sizeof(saved->record);
-    memcpy(&saved->record, message->tail, sizeof(saved->record));
-    memcpy(saved->data, (const char *)message->tail + sizeof(saved->record), saved->size);
-    STAILQ_INSERT_TAIL(&self->tunnels->saved, saved, next);
+    ipc_parts_clear(whole);
 }
 
 void tunnels_restore(struct control *control)

@@ -166,6 +166,7 @@ static const struct ipc_route routes[] = {
     {MSG_STREAM_PACKET, sizeof(struct msg_stream), on_stream_packet},
     {MSG_STREAM_CLOSE, sizeof(struct msg_stream), on_stream_close},
     {MSG_DATAPLANE_RESTARTED, 0, on_dataplane_restarted},
+    {MSG_RECORD_PART, 0, tunnels_keep_part},
     {MSG_PEER_RESTORE, sizeof(struct msg_peer_restore), tunnels_keep_saved},
     {0},
 };

@@ -1,6 +1,7 @@
 // All the tunnels of the process, and what the files that make up a tunnel need of each other.
 #pragma once
 
+#include "common/ipc_parts.h"
 #include "control/timer.h"
 #include "control/tunnel.h"
 
@@ -9,6 +10,7 @@ struct tunnels {
     void *by_stream; // a tsearch() tree
     uint32_t last_generation, last_stream;
     STAILQ_HEAD(, saved_peer) saved; // until the role is prepared
+    struct ipc_parts record_parts;   // of the next MSG_PEER_RESTORE
     struct tunnel *by_slot[];
 };
 
@@ -19,6 +21,7 @@ void tunnels_close(struct control *control);
 void tunnels_wake(struct control *control);
 void tunnels_end_revoked(struct control *control);
 // Keeps a MSG_PEER_RESTORE until tunnels_restore() offers it to the role.
+void tunnels_keep_part(void *control, struct ipc_message *message);
 void tunnels_keep_saved(void *control, struct ipc_message *message);
 void tunnels_restore(struct control *control);
 void tunnels_drop_saved(struct control *control);

@@ -39,6 +39,7 @@ void peers_free(struct peers *peers)
         peers_delete(peers, peer);
     while (!LIST_EMPTY(&peers->streams))
         peers_delete_stream(peers, LIST_FIRST(&peers->streams)->id);
+    ipc_parts_clear(&peers->record_parts);
     free(peers->slots);
     *peers = (struct peers){0};
 }
@@ -168,7 +169,7 @@ void peers_delete_route(struct peers *peers, struct peer *peer, const struct ip_
 int peers_set_record(struct peers *peers, struct peer *peer, const struct msg_peer_record *record,
                      const void *opaque, size_t size)
 {
-    if (size > RECORD_MAX_SIZE)
+    if (size > IPC_PARTS_MAX)
         return -EINVAL;
     drop_opaque(peers, peer);
     peer->state.record = *record;

@@ -6,6 +6,7 @@
 #include <sys/queue.h>
 
 #include "common/counters.h"
+#include "common/ipc_parts.h"
 #include "common/msg_control.h"
 
 struct peer_key {
@@ -61,7 +62,8 @@ struct peers {
     void *route_index, *stream_index;
     unsigned route_count;
     size_t opaque_bytes;
-    LIST_HEAD(, stream) streams; // those that the dataplane holds
+    struct ipc_parts record_parts; // of the next MSG_PEER_RECORD
+    LIST_HEAD(, stream) streams;   // those that the dataplane holds
     // If set, called before a route is freed.
     void (*route_dropped)(void *context, struct peer_route *route);
     void *context;

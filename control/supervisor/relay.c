@@ -106,15 +106,27 @@ static void on_peer_delete(void *supervisor, struct ipc_message *message)
         delete_peer(supervisor, peer);
 }
 
+static void on_record_part(void *context, struct ipc_message *message)
+{
+    struct supervisor *supervisor = context;
+
+    if (ipc_parts_add(&supervisor->peers.record_parts, message->tail, message->tail_size) ==
+        -EMSGSIZE)
+        child_reject(&supervisor->control.child, "too long a record");
+}
+
 static void on_peer_record(void *context, struct ipc_message *message)
 {
     struct supervisor *supervisor = context;
+    struct ipc_parts *whole = &supervisor->peers.record_parts;
     struct peer *peer = peer_of(supervisor, message);
 
+    on_record_part(supervisor, message);
     // Without memory the peer merely does not outlive this control process.
-    if (peer && peers_set_record(&supervisor->peers, peer, message->body, message->tail,
-                                 message->tail_size) == -EINVAL)
-        child_reject(&supervisor->control.child, "too long a record");
+    if (peer)
+        peers_set_record(&supervisor->peers, peer, message->body, whole->bytes,
+                         whole->bytes ? whole->size : 0);
+    ipc_parts_clear(whole);
 }
 
 static void on_route_add(void *context, struct ipc_message *message)
@@ -259,6 +271,7 @@ static void on_packet_from_control(void *supervisor, struct ipc_message *message
 
 const struct ipc_route relay_control_routes[] = {
     {MSG_STREAM_PACKET, sizeof(struct msg_stream), on_packet_from_control},
+    {MSG_RECORD_PART, 0, on_record_part},
     {MSG_PEER_RECORD, sizeof(struct msg_peer_record), on_peer_record},
     {MSG_PEER_NEW, sizeof(struct msg_peer), on_peer_new},
     {MSG_PEER_SET, sizeof(struct msg_peer), on_peer_set},
@@ -371,6 +384,7 @@ void relay_restore_control(struct supervisor *supervisor)
     ipc_raise_queue_limit(supervisor->control.child.ipc,
                           supervisor->peers.max_peers * QUEUED_PER_PEER +
                               supervisor->peers.opaque_bytes);
+    ipc_parts_clear(&supervisor->peers.record_parts); // its predecessor's last words
     peers_expire_keys(&supervisor->peers, now_ms);
     for (uint32_t slot = 0; (peer = peers_next(&supervisor->peers, &slot));) {
         struct peer_state *state = &peer->state;
@@ -388,9 +402,9 @@ void relay_restore_control(struct supervisor *supervisor)
                     (uint32_t)((now_ms - key->created_ms) / 1000)};
         }
         state->floated = false;
-        ipc_send_message(supervisor->control.child.ipc,
-                         &(struct ipc_message){MSG_PEER_RESTORE, &restore, sizeof(restore),
-                                               peer->opaque, peer->opaque_size});
+        ipc_send_in_parts(supervisor->control.child.ipc, MSG_RECORD_PART,
+                          &(struct ipc_message){MSG_PEER_RESTORE, &restore, sizeof(restore),
+                                                peer->opaque, peer->opaque_size});
     }
 }
 

@@ -155,6 +155,21 @@ def test_a_new_control_process_knows_all_that_the_old_one_did(lab, proto):
     assert "client1 alice CN=client1 linux\n" in (lab.directory / "left").read_text()
 
 
+def test_a_client_with_a_large_record_outlives_control_and_an_upgrade(lab):
+    lab.write("ccd/client1", "".join(f"iroute 10.30.{n // 256}.{n % 256}\n" for n in range(4000)))
+    tunnel = lab.tunnel(AS_SERVER, "verb 2\nclient-config-dir ccd\nroute 10.30.0.0 255.255.0.0\n"
+                        "max-routes-per-client 5000")
+    server = tunnel.server
+    tunnel.client.host.ip("address add 10.30.15.159/32 dev lo")
+    wait_reachable(server.host, "10.30.15.159")
+    server.kill_child("control")
+    server.wait_log(f"{RESUMED} 1 client")
+    server.ctl("upgrade")
+    server.wait_log(f"{RESUMED} 1 client", 2)
+    wait_reachable(server.host, "10.30.15.159")
+    assert tunnel.client.count(READY) == 1
+
+
 def test_a_client_can_be_kicked_after_a_new_control_process_took_it_over(lab):
     tunnel = lab.tunnel(AS_SERVER)
     tunnel.server.kill_child("control")

@@ -194,6 +194,41 @@ static void test_a_replacement_gets_more_records_than_a_queue_usually_holds(void
     event_base_free(base);
 }
 
+static void join_part(void *whole, struct ipc_message *message)
+{
+    assert_int_equal(ipc_parts_add(whole, message->tail, message->tail_size), 0);
+}
+
+static void test_a_long_tail_is_joined_again_up_to_a_limit(void **state)
+{
+    static const struct ipc_route routes[] = {
+        {MSG_RECORD_PART, 0, join_part}, {MSG_PEER_RECORD, sizeof(int), join_part}, {0}};
+    static uint8_t tail[IPC_PARTS_MAX];
+    struct event_base *base = event_base_new();
+    struct ipc_parts whole = {0};
+    struct ipc *ends[2];
+    int pair[2];
+
+    for (size_t i = 0; i < sizeof(tail); i++)
+        tail[i] = (uint8_t)(i % 251);
+    assert_int_equal(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, pair), 0);
+    for (int i = 0; i < 2; i++)
+        ends[i] = ipc_open(base, pair[i], fail_on_close, NULL);
+    ipc_add_routes(ends[1], routes, &whole);
+    ipc_send_in_parts(
+        ends[0], MSG_RECORD_PART,
+        &(struct ipc_message){MSG_PEER_RECORD, pair, sizeof(int), tail, sizeof(tail)});
+    while (whole.size < sizeof(tail))
+        event_base_loop(base, EVLOOP_ONCE);
+    assert_memory_equal(whole.bytes, tail, sizeof(tail));
+    assert_int_equal(ipc_parts_add(&whole, tail, 1), -EMSGSIZE);
+    assert_int_equal(ipc_parts_add(&whole, tail, 0), -EMSGSIZE);
+    assert_null(whole.bytes);
+    for (int i = 0; i < 2; i++)
+        ipc_close(ends[i]);
+    event_base_free(base);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -201,6 +236,7 @@ int main(void)
         cmocka_unit_test(test_only_named_includes_and_regular_files_are_served),
         cmocka_unit_test(test_a_server_gets_only_its_own_sockets),
         cmocka_unit_test(test_a_damaged_plan_is_refused),
+        cmocka_unit_test(test_a_long_tail_is_joined_again_up_to_a_limit),
         cmocka_unit_test(test_a_replacement_gets_more_records_than_a_queue_usually_holds),
     };
 
