@@ -96,3 +96,11 @@ int primitive_open(const uint8_t key[128], const uint8_t *header, size_t header_
         explicit_bzero(clear, size);
     return error;
 }
+
+void primitive_forget_keys(void)
+{
+    static const uint8_t zeros[128];
+    uint8_t tag[SHA256_SIZE];
+
+    primitive_seal(zeros, zeros, 0, zeros, 0, tag);
+}

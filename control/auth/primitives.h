@@ -23,3 +23,6 @@ int primitive_seal(const uint8_t key[128], const uint8_t *header, size_t header_
 // `size` is that of the clear text. Returns -EBADMSG, and leaves `clear` wiped, for a wrong tag.
 int primitive_open(const uint8_t key[128], const uint8_t *header, size_t header_size,
                    const uint8_t *sealed, size_t size, uint8_t *clear);
+
+// The two above leave their last key in contexts that this thread keeps. This overwrites it.
+void primitive_forget_keys(void);

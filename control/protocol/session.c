@@ -6,6 +6,7 @@
 #include "common/log.h"
 #include "common/util.h"
 #include "common/wire.h"
+#include "control/auth/primitives.h"
 #include "control/protocol/internal.h"
 
 #define OUTBOX_MAX (1U << 20)
@@ -66,6 +67,8 @@ void session_free(struct session *session)
     bytes_clear(&session->metadata);
     bytes_clear(&session->outbox);
     bytes_clear(&session->event);
+    if (session->state.has_client_key || session->state.agreement.dynamic_wrap)
+        primitive_forget_keys();
     explicit_bzero(session, sizeof(*session));
     free(session);
 }

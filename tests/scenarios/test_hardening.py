@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from harness import PENSTOCK, program
+from harness.memory import is_sanitized
 
 NOBODY = 65534
 
@@ -29,7 +30,7 @@ def test_no_process_can_leave_a_core_dump_or_be_read_by_its_user(lab):
     assert set(children) == {"control", "dataplane", "hooks"}
     for pid in (server.pid, *children.values()):
         assert re.search(r"Max core file size\s+0\s", Path(f"/proc/{pid}/limits").read_text())
-    if "san.so" in Path(f"/proc/{server.pid}/maps").read_text():
+    if is_sanitized(server.pid):
         pytest.skip("a sanitizer needs to trace its process")
 
     # The limit does not stop a dump into a pipe. Not being dumpable does, and gives root the files.
