@@ -26,6 +26,7 @@
 #define HEAP_PER_PEER 8192
 #define HEAP_MAX (512UL << 20)
 #define HUGE_PAGE (2UL << 20)
+#define POOL_WARNING_MS 60000
 #define TIMER_SLACK_NS 1000 // the default of 50 us would stretch every nap
 
 struct dataplane dataplane;
@@ -33,6 +34,20 @@ struct dataplane dataplane;
 static bool memory_started, ended;
 static int exit_status = EXIT_SUCCESS;
 static struct event *ticker;
+
+// A port with no buffers to receive into has nothing to wake its worker with.
+static void watch_pool(uint64_t now_ms)
+{
+    static uint64_t quiet_until_ms;
+
+    if (!memory_has_run_dry())
+        return;
+    workers_wake();
+    if (now_ms < quiet_until_ms)
+        return;
+    quiet_until_ms = now_ms + POOL_WARNING_MS;
+    log_warning("WARNING: the packet pool is empty; packets are dropped until buffers are free");
+}
 
 static void on_tick(evutil_socket_t fd, short events, void *argument)
 {
@@ -45,6 +60,7 @@ static void on_tick(evutil_socket_t fd, short events, void *argument)
         return;
     }
     events_drain();
+    watch_pool(now_ms);
     streams_tick(now_ms);
     peers_tick(now_ms, RTE_MAX(now_ms - last_ms, (uint64_t)1));
     last_ms = now_ms;
@@ -141,7 +157,8 @@ static void on_export(void *context, struct ipc_message *message)
     event_add(ticker, &(struct timeval){.tv_usec = 1000});
 }
 
-static const struct ipc_route running_routes[] = {{MSG_DP_EXPORT, 0, on_export}, {0}};
+static const struct ipc_route running_routes[] = {
+    {MSG_DP_EXPORT, 0, on_export}, {0}};
 
 static void on_start(void *context, struct ipc_message *message)
 {

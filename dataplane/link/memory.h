@@ -33,6 +33,9 @@ void memory_stop(void);
 int memory_enter_thread(void);
 void memory_leave_thread(void);
 
+// Whether a pool has been short of buffers since the last call.
+bool memory_has_run_dry(void);
+
 static inline struct rte_mempool *packet_pool_for(unsigned size)
 {
     return size <= PACKET_SMALL_MAX ? packet_pool_small : packet_pool_large;

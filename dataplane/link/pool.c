@@ -5,6 +5,7 @@
 #include <linux/mempolicy.h>
 #include <pthread.h>
 #include <rte_malloc.h>
+#include <stdatomic.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -17,6 +18,7 @@
 
 struct rte_mempool *packet_pool_small, *packet_pool_large;
 struct pool_area pool_small_area;
+static atomic_bool ran_dry;
 
 // Workers come here only when their own caches overflow or run dry. DPDK's rings and stacks spin
 // for a thread that has been preempted, and ours need not have a CPU each.
@@ -69,7 +71,14 @@ static int stack_pop(struct rte_mempool *pool, void **buffers, unsigned count)
         error = 0;
     }
     pthread_mutex_unlock(&stack->lock);
+    if (error)
+        ran_dry = true;
     return error;
+}
+
+bool memory_has_run_dry(void)
+{
+    return atomic_exchange(&ran_dry, false);
 }
 
 static unsigned stack_count(const struct rte_mempool *pool)

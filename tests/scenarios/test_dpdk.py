@@ -1,20 +1,14 @@
 """DPDK ports on virtual devices. test_vfio.py has the PCI ones."""
 
 import json
+import re
 
 import pytest
 
-from harness import (PENSTOCK, SERVER_OUTER6, STOCK, Tunnel, link, ping, program, transfer,
-                     wait_for, wait_reachable)
-
-
-def dpdk_port(device, number):
-    return f"dpdk-port wan0 {device} 192.0.2.{number}/24 2001:db8::{number}/64\n"
-
-
-def memif(folder, role, number):
-    device = f"net_memif0,role={role},socket={folder}/memif.sock,socket-abstract=no"
-    return dpdk_port(device, number)
+from harness import (PENSTOCK, READY, SERVER_INNER, SERVER_OUTER6, STOCK, Tunnel, link, ping,
+                     program, transfer, wait_for, wait_reachable)
+from harness.paths import wait_path
+from harness.ports import dpdk_port, memif
 
 
 def has_carrier(host):
@@ -133,3 +127,31 @@ def test_nics_describes_an_interface(lab):
     assert (nic["interface"], nic["driver"], nic["queues"]) == ("eth0", "veth", 3)
     assert (nic["af_xdp"], nic["dpdk"], nic["use"]) == ("native", "no", "has addresses")
     assert "eth0" in host.run(program("penstockctl"), "nics").stdout
+
+
+@pytest.mark.parametrize("upgraded", ["server", "client"])
+def test_an_upgrade_keeps_a_memif_port_and_the_metrics(lab, upgraded):
+    ends = {}
+    for number, (role, start) in enumerate([("server", lab.server), ("client", lab.client)], 1):
+        ends[role] = start(PENSTOCK, lab.host(role),
+                           memif(lab.directory, role, number) + "metrics 127.0.0.1 9176")
+    tunnel, ours = Tunnel(**ends), ends[upgraded]
+
+    def fast_packets():
+        with ours.host.socket() as connection:
+            connection.settimeout(30)
+            connection.connect(("127.0.0.1", 9176))
+            connection.sendall(b"GET /metrics HTTP/1.0\r\n\r\n")
+            page = connection.makefile().read()
+        return int(re.search(r'received_packets_total{way="fast"} (\d+)', page)[1])
+    tunnel.check()
+    for _ in range(2):
+        before, children = fast_packets(), ours.children()
+        assert "Upgraded" in ours.ctl("upgrade").stdout
+        assert fast_packets() >= before > 0
+        assert not set(children.values()) & set(ours.children().values())
+        wait_reachable(tunnel.client.host, SERVER_INNER)
+        wait_path(ours, "dpdk")
+        tunnel.check()
+    assert tunnel.client.count(READY) == ours.status()["clients"][0]["keys"] == 1
+    assert len(ours.host.addresses("wan0")) == 1

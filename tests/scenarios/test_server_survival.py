@@ -1,11 +1,11 @@
 """What a server keeps through floods, reloads and the loss of its control process."""
 
+import contextlib
 import os
 import re
 import signal
 import socket
 import struct
-import threading
 import time
 from pathlib import Path
 
@@ -13,6 +13,8 @@ import pytest
 
 from harness import (PENSTOCK, READY, SERVER_INNER, SERVER_OUTER, STOCK, Roles, Tunnel, UdpStream,
                      ping, wait_for, wait_reachable)
+from harness.flood import flood
+from harness.preload import Preload
 from harness.status import STATUS, read_status, wait_clients
 
 AS_SERVER = Roles(PENSTOCK, STOCK)
@@ -59,30 +61,12 @@ def test_a_flood_from_one_address_shuts_nobody_else_out(lab, send):
     lab.client(STOCK, established)
     control = server.children()["control"]
     memory, logged = resident_kb(control), server.count("\n")
-    senders = [flooder.socket(kind=socket.SOCK_DGRAM) for _ in range(100)]
-    flooding, done = threading.Event(), threading.Event()
-
-    def flood():
-        for number in range(1000):
-            for sender in senders:
-                send(sender)
-            if number == 20:
-                flooding.set()
-            if done.wait(0.02):
-                return
-    thread = threading.Thread(target=flood)
-    with UdpStream(established, host, SERVER_INNER) as stream:
-        thread.start()
-        try:
-            assert flooding.wait(30)
+    with contextlib.ExitStack() as stack:
+        senders = [stack.enter_context(flooder.socket(kind=socket.SOCK_DGRAM)) for _ in range(100)]
+        stream = stack.enter_context(UdpStream(established, host, SERVER_INNER))
+        with flood(lambda: [send(sender) for sender in senders], 0.02, 1000):
             lab.client(STOCK, newcomer, "server-poll-timeout 5\nconnect-retry-max 1",
                        identity="client2")
-            assert thread.is_alive()
-        finally:
-            done.set()
-            thread.join()
-            for sender in senders:
-                sender.close()
 
     stream.assert_perfect()
     assert server.count("\n") - logged < 500
@@ -255,21 +239,15 @@ def test_a_server_out_of_descriptors_says_so_and_recovers(lab):
 
 def test_setting_the_date_disturbs_no_tunnel(lab):
     host, hosts = lab.switched(2)
-    host.run("cc", "-D_GNU_SOURCE", "-shared", "-fPIC", "-o", "clock.so",
-             Path(__file__).with_name("shifted_clock.c"))
-    shift = lab.directory / "shift"
-    shift.write_bytes(bytes(8))
+    clock = Preload(lab, "shifted_clock", "CLOCK_SHIFT_FILE")
     wrapped = "tls-crypt keys/shared.key\n"
     timers = "session-timeout 3600\ninactive 600"
-    server = lab.server(PENSTOCK, host, STATUS + wrapped + timers, env={
-        "LD_PRELOAD": str(lab.directory / "clock.so"), "CLOCK_SHIFT_FILE": str(shift),
-        "ASAN_OPTIONS": "verify_asan_link_order=0"})
+    server = lab.server(PENSTOCK, host, STATUS + wrapped + timers, env=clock.env)
     client = lab.client(STOCK, hosts[0], wrapped + "reneg-sec 2")
 
     with UdpStream(hosts[0], host, SERVER_INNER) as stream:
         for seconds in (30 * 86400, -3600):
-            with shift.open("r+b") as file:
-                file.write(struct.pack("q", seconds))
+            clock.set(seconds)
             wait_for(lambda: abs(int(read_status(server).splitlines()[1].split(",")[2])
                                  - time.time() - seconds) < 60, "the status to show the new date")
             client.wait_log("Control Channel: TLS", client.count("Control Channel: TLS") + 1)
