@@ -31,6 +31,9 @@ enum {
     MSG_INBAND, // msg_inband; the tail is an OCC message from its type byte on, or none for a ping
     MSG_STREAM_PACKET, // msg_stream; the tail is one control packet, without its length
     MSG_STREAM_CLOSE,  // msg_stream; from control, queued packets are written first
+
+    // Not relayed. The supervisor sends it to either, and ends one that does not send it back.
+    MSG_ROLL_CALL, // no body
 };
 
 struct peer_ref {

@@ -29,6 +29,7 @@ struct process {
     struct sandbox sandbox;
     unsigned crew_size; // for a server
     bool prepared;
+    struct crew_job roll_call;
 };
 
 static void prepare_role(struct control *control)
@@ -96,6 +97,29 @@ static void on_signal(void *control, struct ipc_message *message)
     control_signal(control, ((const struct msg_signal *)message->body)->number);
 }
 
+static void do_nothing(struct crew_job *job)
+{
+}
+
+static void answer_roll_call(struct crew_job *job)
+{
+    ipc_send(CONTAINER_OF(job, struct process, roll_call)->control.ipc, MSG_ROLL_CALL, NULL, 0);
+}
+
+// The answer goes by way of the handshake threads, unless they may be waiting for a person. The
+// supervisor does not ask again until it has come.
+static void on_roll_call(void *context, struct ipc_message *message)
+{
+    struct process *process = context;
+    struct control *control = &process->control;
+
+    process->roll_call = (struct crew_job){.run = do_nothing, .finish = answer_roll_call};
+    if (control->crew && !control->external_key)
+        crew_submit(control->crew, &process->roll_call, true);
+    else
+        answer_roll_call(&process->roll_call);
+}
+
 static unsigned count_cpus(void)
 {
     cpu_set_t set;
@@ -108,6 +132,7 @@ static int open_parts(struct process *process, struct ipc_message *message)
     static const struct ipc_route process_routes[] = {
         {MSG_RESTORED, 0, on_restored},
         {MSG_CONTROL_GO, 0, on_go},
+        {MSG_ROLL_CALL, 0, on_roll_call},
         {0},
     };
     static const struct ipc_route control_routes[] = {

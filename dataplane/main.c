@@ -34,6 +34,21 @@ struct dataplane dataplane;
 static bool memory_started, ended;
 static int exit_status = EXIT_SUCCESS;
 static struct event *ticker;
+static uint64_t roll_call_ns; // when the unanswered one came, or 0
+
+static void on_roll_call(void *context, struct ipc_message *message)
+{
+    roll_call_ns = clock_ns();
+    workers_wake();
+}
+
+static void answer_roll_call(void)
+{
+    if (!roll_call_ns || !workers_have_run_since(roll_call_ns))
+        return;
+    roll_call_ns = 0;
+    ipc_send(dataplane.supervisor, MSG_ROLL_CALL, NULL, 0);
+}
 
 // A port with no buffers to receive into has nothing to wake its worker with.
 static void watch_pool(uint64_t now_ms)
@@ -61,6 +76,7 @@ static void on_tick(evutil_socket_t fd, short events, void *argument)
     }
     events_drain();
     watch_pool(now_ms);
+    answer_roll_call();
     streams_tick(now_ms);
     peers_tick(now_ms, RTE_MAX(now_ms - last_ms, (uint64_t)1));
     last_ms = now_ms;
@@ -158,7 +174,7 @@ static void on_export(void *context, struct ipc_message *message)
 }
 
 static const struct ipc_route running_routes[] = {
-    {MSG_DP_EXPORT, 0, on_export}, {0}};
+    {MSG_DP_EXPORT, 0, on_export}, {MSG_ROLL_CALL, 0, on_roll_call}, {0}};
 
 static void on_start(void *context, struct ipc_message *message)
 {

@@ -22,6 +22,10 @@
 
 static struct worker *workers[MAX_WORKERS];
 static unsigned started;
+// Written by each worker, for the main thread.
+static struct {
+    alignas(CACHE_LINE) _Atomic uint64_t began_ns;
+} rounds[MAX_WORKERS];
 
 static void refresh_devices(struct worker *worker, struct waiting *waiting)
 {
@@ -121,6 +125,7 @@ static void *worker_main(void *argument)
 
         if (packets)
             counter_add(&worker->counters->busy_ns, now - worker->now_ns);
+        atomic_store_explicit(&rounds[worker->index].began_ns, now, memory_order_relaxed);
         worker->now_ns = now;
         worker->now_ms = now / 1000000;
         rte_rcu_qsbr_quiescent(dataplane.readers, worker->index);
@@ -221,6 +226,14 @@ void workers_wake(void)
 {
     for (unsigned i = 0; i < started; i++)
         handoff_wake(dataplane.handoff, i);
+}
+
+bool workers_have_run_since(uint64_t time_ns)
+{
+    for (unsigned i = 0; i < started; i++)
+        if (rounds[i].began_ns < time_ns)
+            return false;
+    return true;
 }
 
 void workers_stop(void)

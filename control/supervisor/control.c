@@ -12,6 +12,7 @@
 
 #define EXIT_GRACE_MS 2000
 #define ANNOUNCE_SECONDS 2
+#define HUNG_SECONDS 60 // by when peers' handshakes have begun to time out
 
 void control_go(struct supervisor *supervisor)
 {
@@ -19,6 +20,7 @@ void control_go(struct supervisor *supervisor)
 
     control->phase = CONTROL_RUNNING;
     control->has_run = true;
+    watchdog_set_patience(&control->watchdog, HUNG_SECONDS);
     drain_resume(supervisor);
     ipc_send(control->child.ipc, MSG_CONTROL_GO, NULL, 0);
     relay_catch_up(supervisor);
@@ -125,6 +127,7 @@ static void send_start(struct supervisor *supervisor, int *fds)
         ipc_add_routes(ipc, tables[i], supervisor);
     ipc_send_message(ipc, &(struct ipc_message){MSG_CONTROL_START, &start, sizeof(start),
                                                 .fds = fds, .fd_count = START_FD_COUNT});
+    watchdog_attach(&control->watchdog, control->has_run ? HUNG_SECONDS : 0);
     hook_relay_set_control(supervisor->scripts.relay, ipc);
     store_send(&supervisor->process->store, ipc);
     relay_restore_control(supervisor);
@@ -225,7 +228,9 @@ int control_init(struct supervisor *supervisor)
     supervisor->device.resolver.sandbox = control->resolver.sandbox;
     supervisor->process->console.done = request_answered;
     supervisor->process->console.context = supervisor;
-    return child_init(child, supervisor->base, supervisor->process->folder);
+    if (child_init(child, supervisor->base, supervisor->process->folder) < 0)
+        return -EINVAL;
+    return watchdog_init(&control->watchdog, child);
 }
 
 void control_stop(struct supervisor *supervisor)
@@ -237,5 +242,6 @@ void control_stop(struct supervisor *supervisor)
 void control_free(struct supervisor *supervisor)
 {
     control_stop(supervisor);
+    watchdog_free(&supervisor->control.watchdog);
     child_free(&supervisor->control.child);
 }

@@ -4,6 +4,7 @@
 #include "control/supervisor/child.h"
 #include "control/supervisor/files.h"
 #include "control/supervisor/resolver.h"
+#include "control/supervisor/watchdog.h"
 
 struct call;
 struct config;
@@ -18,6 +19,7 @@ enum control_phase {
 
 struct control {
     struct child child;
+    struct watchdog watchdog;
     enum control_phase phase;
     bool has_run; // so the next one is a replacement
     struct files files;

@@ -11,6 +11,8 @@
 #include "control/supervisor/supervisor.h"
 
 #define EXIT_GRACE_MS 5000
+#define HUNG_SECONDS 20        // longer than a driver takes to restart a port
+#define HUNG_START_SECONDS 120 // for a replacement
 
 void dataplane_send_socket(struct supervisor *supervisor)
 {
@@ -39,6 +41,7 @@ static void on_started(void *context, struct ipc_message *message)
     struct supervisor *supervisor = context;
 
     supervisor->dataplane.running = supervisor->dataplane.has_run = true;
+    watchdog_set_patience(&supervisor->dataplane.watchdog, HUNG_SECONDS);
     relay_catch_up(supervisor);
     upgrade_note_progress(supervisor);
     supervisor_advance(supervisor);
@@ -98,6 +101,8 @@ static int spawn(struct supervisor *supervisor)
     ipc_add_routes(child->ipc, relay_dataplane_routes, supervisor);
     ipc_add_routes(child->ipc, routes, supervisor);
     ipc_add_routes(child->ipc, upgrade_routes, supervisor);
+    watchdog_attach(&supervisor->dataplane.watchdog,
+                    supervisor->dataplane.has_run ? HUNG_START_SECONDS : 0);
     send_start(supervisor);
     // Packets wait in the kernel until the last two steps, by when they have somewhere to go.
     relay_restore_dataplane(supervisor);
@@ -231,7 +236,9 @@ int dataplane_init(struct supervisor *supervisor)
     if (account_sandbox(&child->sandbox, &config->process, SANDBOX_DATAPLANE) < 0)
         return -EINVAL;
     child->sandbox.drivers = config->dataplane.dpdk_ports.count > 0;
-    return child_init(child, supervisor->base, supervisor->process->folder);
+    if (child_init(child, supervisor->base, supervisor->process->folder) < 0)
+        return -EINVAL;
+    return watchdog_init(&dataplane->watchdog, child);
 }
 
 void dataplane_free(struct supervisor *supervisor)
@@ -239,6 +246,7 @@ void dataplane_free(struct supervisor *supervisor)
     if (supervisor->paths)
         paths_set_dataplane(supervisor->paths, NULL);
     child_stop(&supervisor->dataplane.child, EXIT_GRACE_MS);
+    watchdog_free(&supervisor->dataplane.watchdog);
     child_free(&supervisor->dataplane.child);
     paths_close(supervisor->paths);
     supervisor->paths = NULL;

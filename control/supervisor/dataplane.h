@@ -2,12 +2,14 @@
 #pragma once
 
 #include "control/supervisor/child.h"
+#include "control/supervisor/watchdog.h"
 
 struct paths_kept;
 struct supervisor;
 
 struct dataplane {
     struct child child;
+    struct watchdog watchdog;
     unsigned worker_count;
     uint32_t max_mtu;
     bool running;     // it has sent MSG_DP_STARTED
