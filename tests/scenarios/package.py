@@ -10,6 +10,7 @@ import pytest
 
 from harness import PENSTOCK, STOCK, Kind, Roles, ping
 from test_installing import (Installation, run, test_completion,  # noqa: F401
+                             test_every_example_passes_the_check_given_keys,
                              test_it_carries_traffic_without_the_checkout,
                              test_it_finds_the_dpdk_drivers,
                              test_the_manual_pages_cover_what_the_programs_take)
@@ -38,9 +39,8 @@ def test_the_children_run_as_its_account(lab):
             Path(f"/proc/{pid}/status").read_text()
 
 
-def test_the_docs_can_be_read_and_the_examples_copied():
-    docs = Path("/usr/share/doc/penstock")
-    assert (docs / "docs/directives.md").is_file() and (docs / "examples/server.conf").is_file()
+def test_the_docs_are_not_compressed():
+    assert Path("/usr/share/doc/penstock/docs/directives.md").is_file()
 
 
 def test_an_upgrade_moves_its_own_daemons_and_keeps_their_tunnels(lab, roles):

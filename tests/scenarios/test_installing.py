@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -108,7 +109,20 @@ def test_the_examples_and_the_docs_are_there(installed):
         copy = installed.files / "share/doc/penstock" / name
         assert {path.relative_to(copy) for path in copy.rglob("*")} == {
             path.relative_to(source) for path in source.rglob("*")}
-    assert (installed.files / "share/doc/penstock/examples/server.conf").is_file()
+
+
+def test_every_example_passes_the_check_given_keys(lab, installed):
+    host, _ = lab.pair()
+    host.run(installed.files / "sbin/penstock", "--genkey", "auth-token", "keys/token.key")
+    lab.write("keys/check-password", "#!/bin/sh\n", 0o755)
+    shutil.copytree(installed.files / "share/doc/penstock/examples", lab.directory / "examples")
+    examples = [path for path in lab.directory.glob("examples/**/*.conf")
+                if not path.name.startswith("bird")]
+    assert len(examples) >= 4
+    for path in examples:
+        shutil.copytree(lab.keys.directory, path.parent, dirs_exist_ok=True)
+        host.run(installed.files / "sbin/penstockctl", "check", "--cd", path.parent,
+                 "--config", path.name)
 
 
 def test_completion(installed, tmp_path):

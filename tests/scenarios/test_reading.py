@@ -100,8 +100,6 @@ def test_the_examples_run(lab, roles):
     server_host, client_host = lab.pair()
     examples = {path.stem: path.read_text() + "cd keys\n"
                 for path in ROOT.glob("config/examples/*.conf")}
-    for name, text in examples.items():
-        assert check(lab, server_host, text).returncode == 0, name
     Tunnel(lab.daemon(roles.server, server_host, examples["server"], wait=True),
            lab.daemon(roles.client, client_host, examples["client"], wait=True)).check()
 
