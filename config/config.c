@@ -95,6 +95,8 @@ static int parse(struct config *config, bool unprivileged)
         links_finish(&parser);
         files_finish(&parser);
         validate_config(&parser);
+        if (config->tls.push_peer_info)
+            config->own_mac = input_own_mac(config->store);
     }
     if (config->store->exhausted)
         return -ENOMEM;

@@ -40,6 +40,7 @@ struct config {
     struct config_process process;
     struct config_dataplane dataplane;
     struct config_tool tool;
+    const char *own_mac; // for push-peer-info: of the interface with the default route, or NULL
 
     CONFIG_LIST(struct config_message) messages; // every error and warning from loading
     const char *first_client_error; // from config_apply_client(): "ccd/alice:2: cause", or NULL
@@ -93,7 +94,3 @@ const char *config_needs_restart(const struct config *old, const struct config *
 
 // The value of a `setenv` variable, or NULL.
 const char *config_getenv(const struct config *config, const char *name);
-
-// Does the job in `config->tool`, and returns the exit status. TOOL_SHOW_PKCS11_IDS is the
-// caller's. It is in the `config_tools` library, which needs OpenSSL.
-int config_run_tool(const struct config *config);

@@ -1,9 +1,11 @@
-// --show-gateway: the best route to each family's default, or to one IPv6 address.
+#include "config/gateway.h"
+
+#include <errno.h>
 #include <net/route.h>
 #include <stdio.h>
 #include <stdlib.h>
-
-#include "config/tools.h"
+#include <sys/ioctl.h>
+#include <unistd.h>
 
 #define MAX_COLUMNS 11
 
@@ -11,7 +13,7 @@ struct route {
     struct ip_prefix prefix;
     struct ip_addr gateway;
     unsigned long metric, flags;
-    char interface[32];
+    char interface[IF_NAMESIZE];
 };
 
 static struct ip_addr parse_ipv4_column(const char *text)
@@ -56,16 +58,14 @@ static bool parse_route(char *line, bool ipv4, struct route *route)
     return (route->flags & (RTF_UP | RTF_REJECT)) == RTF_UP;
 }
 
-// With no target, only a default route will do.
-static void show_family(bool ipv4, const struct ip_addr *target)
+int gateway_find(struct gateway *gateway, int family, const struct ip_addr *target)
 {
-    FILE *table = fopen(ipv4 ? "/proc/net/route" : "/proc/net/ipv6_route", "re");
-    const char *title = ipv4 ? "ROUTE_GATEWAY" : "ROUTE6_GATEWAY";
+    FILE *table = fopen(family == AF_INET ? "/proc/net/route" : "/proc/net/ipv6_route", "re");
     struct route best = {0}, route;
     char line[256];
 
     while (table != NULL && fgets(line, sizeof(line), table) != NULL) {
-        if (!parse_route(line, ipv4, &route) ||
+        if (!parse_route(line, family == AF_INET, &route) ||
             !(route.prefix.length == 0 ||
               (target != NULL && prefix_contains(&route.prefix, target))))
             continue;
@@ -75,23 +75,24 @@ static void show_family(bool ipv4, const struct ip_addr *target)
     }
     if (table != NULL)
         fclose(table);
-    if (best.flags == 0)
-        printf("%s UNDEF\n", title);
-    else
-        printf("%s %s IFACE=%s\n", title,
-               best.flags & RTF_GATEWAY ? ip_text(&best.gateway).text : "ON_LINK", best.interface);
+    *gateway = (struct gateway){0};
+    if (best.flags & RTF_GATEWAY)
+        gateway->address = best.gateway;
+    memcpy(gateway->interface, best.interface, sizeof(gateway->interface));
+    return best.flags != 0 ? 0 : -ENETUNREACH;
 }
 
-int tool_show_gateway(const struct config *config)
+int gateway_own_mac(const struct gateway *gateway, uint8_t mac[MAC_SIZE])
 {
-    const struct config_strings *arguments = &config->tool.arguments;
-    struct ip_addr target;
+    int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), error = 0;
+    struct ifreq request = {0};
 
-    if (arguments->count > 0 && (ip_parse(&target, arguments->items[0]) < 0 || ip_is_v4(&target))) {
-        log_error("'%s' is not an IPv6 address", arguments->items[0]);
-        return 1;
-    }
-    show_family(true, NULL);
-    show_family(false, arguments->count > 0 ? &target : NULL);
-    return 0;
+    if (fd < 0)
+        return -errno;
+    memcpy(request.ifr_name, gateway->interface, sizeof(request.ifr_name));
+    if (ioctl(fd, SIOCGIFHWADDR, &request) < 0)
+        error = -errno;
+    memcpy(mac, request.ifr_hwaddr.sa_data, MAC_SIZE);
+    close(fd);
+    return error;
 }

@@ -9,6 +9,8 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "config/gateway.h"
+
 // A snapshot is this number and then items, each a header, a key and data. It outlives an upgrade.
 #define SNAPSHOT_VERSION 0x50534331U
 
@@ -151,6 +153,24 @@ const char *input_getenv(struct config_store *store, const char *name)
     if (!recall(store, key, &input))
         input = remember(store, key, 0, value, value != NULL ? strlen(value) : 0);
     return input.error == 0 ? (const char *)input.data : "";
+}
+
+const char *input_own_mac(struct config_store *store)
+{
+    static const char key[] = "mac:default";
+    uint8_t mac[MAC_SIZE] = {0};
+    struct config_input input;
+    struct gateway gateway;
+
+    if (!recall(store, key, &input)) {
+        int error = gateway_find(&gateway, AF_INET, NULL);
+
+        if (error == 0)
+            error = gateway_own_mac(&gateway, mac);
+        input = remember(store, key, -error, mac, sizeof(mac));
+    }
+    return take_value(&input, mac, sizeof(mac)) == 0 ? store_string(store, mac_text(mac).text)
+                                                     : NULL;
 }
 
 static bool write_item(int fd, enum item_kind kind, struct config_input input)

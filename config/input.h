@@ -11,6 +11,8 @@ int input_resolve_host(struct config_store *store, const char *name, struct ip_a
 int input_resolve_service(struct config_store *store, const char *name, uint16_t *port);
 // Returns "" if the variable is not set.
 const char *input_getenv(struct config_store *store, const char *name);
+// The MAC address of the interface with the IPv4 default route, as text, or NULL.
+const char *input_own_mac(struct config_store *store);
 
 // Fills a new store's arguments, starting directory and inputs. Returns 0 or a negative errno.
 int input_read_snapshot(struct config_store *store, int fd);

@@ -1,17 +1,12 @@
 config_lib = static_library(
   'config',
-  'ciphers.c', 'compare.c', 'config.c', 'directive.c', 'expand.c', 'files.c', 'input.c', 'links.c',
-  'messages.c', 'parser.c', 'store.c', 'text.c', 'validate.c', 'values.c',
+  'ciphers.c', 'compare.c', 'config.c', 'directive.c', 'expand.c', 'files.c', 'gateway.c',
+  'input.c', 'links.c', 'messages.c', 'parser.c', 'store.c', 'text.c', 'validate.c', 'values.c',
   'directives/client.c', 'directives/data.c', 'directives/hooks.c', 'directives/link.c',
   'directives/process.c', 'directives/routes.c', 'directives/server.c', 'directives/tls.c',
   'directives/tunnel.c', 'directives/unused.c',
   dependencies: common)
 config = declare_dependency(link_with: config_lib, dependencies: common)
-
-config_tools_lib = static_library('config_tools', 'gateway.c', 'genkey.c', 'tools.c',
-                                  dependencies: [config, libssl, libcrypto])
-config_tools = declare_dependency(link_with: config_tools_lib,
-                                  dependencies: [config, libssl, libcrypto])
 
 directive_reference = executable('directive-reference', 'reference.c', dependencies: config)
 

@@ -5,6 +5,7 @@ subdir('admin')
 subdir('clients')
 subdir('client')
 subdir('paths')
+subdir('tools')
 subdir('supervisor')
 subdir('ctl')
 

@@ -1,9 +1,10 @@
 #include "control/auth/keyfile.h"
 
+#include <assert.h>
 #include <ctype.h>
 #include <errno.h>
 #include <openssl/crypto.h>
-#include <stdio.h>
+#include <openssl/pem.h>
 #include <string.h>
 
 #include "common/base64.h"
@@ -13,6 +14,8 @@
 // A wrapped key is a tag, the encrypted key and metadata, and two bytes with the size of it all.
 #define WRAP_OVERHEAD (SHA256_SIZE + 2)
 #define WRAPPED_KEY_MIN (WRAP_OVERHEAD + STATIC_KEY_SIZE)
+
+static_assert(WRAPPED_KEY_MIN + WRAPPED_METADATA_MAX == WRAPPED_KEY_MAX, "the metadata fills it");
 
 static const struct {
     const char *label;
@@ -81,11 +84,41 @@ const char *keyfile_parse(struct keyfile *key, enum keyfile_kind kind, const voi
     return NULL;
 }
 
+void keyfile_print(FILE *out, const struct keyfile *key, enum keyfile_kind kind)
+{
+    if (kind != KEYFILE_STATIC) {
+        PEM_write(out, kinds[kind].label, "", key->bytes, (long)key->size);
+        return;
+    }
+    fprintf(out, "#\n# 2048 bit OpenVPN static key\n#\n-----BEGIN %s-----\n", kinds[kind].label);
+    for (size_t i = 0; i < key->size; i++)
+        fprintf(out, "%02x%s", key->bytes[i], i % 16 == 15 ? "\n" : "");
+    fprintf(out, "-----END %s-----\n", kinds[kind].label);
+}
+
 void keyfile_split(const uint8_t key[STATIC_KEY_SIZE], int direction, struct key_material *send,
                    struct key_material *receive)
 {
     memcpy(send, key + (direction == 1 ? sizeof(*send) : 0), sizeof(*send));
     memcpy(receive, key + (direction == 0 ? sizeof(*receive) : 0), sizeof(*receive));
+}
+
+int keyfile_wrap(struct keyfile *client, const uint8_t server[SERVER_KEY_SIZE],
+                 const uint8_t *metadata, size_t metadata_size)
+{
+    uint8_t clear[STATIC_KEY_SIZE + WRAPPED_METADATA_MAX];
+    uint8_t *wrapped = client->bytes + STATIC_KEY_SIZE;
+    size_t size = WRAPPED_KEY_MIN + metadata_size;
+    int error;
+
+    if (metadata_size > WRAPPED_METADATA_MAX)
+        return -E2BIG;
+    memcpy(mempcpy(clear, client->bytes, STATIC_KEY_SIZE), metadata, metadata_size);
+    store_be16(wrapped + size - 2, (uint16_t)size);
+    error = primitive_seal(server, wrapped + size - 2, 2, clear, size - WRAP_OVERHEAD, wrapped);
+    client->size = STATIC_KEY_SIZE + size;
+    explicit_bzero(clear, sizeof(clear));
+    return error;
 }
 
 int keyfile_unwrap(struct keyfile *client, const uint8_t server[SERVER_KEY_SIZE],

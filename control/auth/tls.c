@@ -11,7 +11,6 @@
 #include "control/auth/lean.h"
 
 // Only suites with forward secrecy and a certificate, as in OpenVPN.
-#define DEFAULT_CIPHERS "DEFAULT:!EXP:!LOW:!MEDIUM:!kDH:!kECDH:!DSS:!PSK:!SRP:!kRSA"
 #define LIST_MAX 4096
 #define CHAIN_DEPTH_MAX 15
 #define CHAIN_BYTES_MAX (64 * 1024)
@@ -88,7 +87,7 @@ static const char *set_ciphers(SSL_CTX *ssl, const char *cipher_list, const char
 {
     char list[LIST_MAX];
 
-    if (!translate(list, cipher_list ? cipher_list : DEFAULT_CIPHERS, cipher_name) ||
+    if (!translate(list, cipher_list ? cipher_list : TLS_DEFAULT_CIPHERS, cipher_name) ||
         !SSL_CTX_set_cipher_list(ssl, list))
         return "tls-cipher";
     if (ciphersuites &&

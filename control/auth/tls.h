@@ -7,6 +7,8 @@
 
 #include "control/auth/identity.h"
 
+#define TLS_DEFAULT_CIPHERS "DEFAULT:!EXP:!LOW:!MEDIUM:!kDH:!kECDH:!DSS:!PSK:!SRP:!kRSA"
+
 struct config;
 struct signer;
 struct tls_context;

@@ -238,6 +238,8 @@ static void add_variables(char **info, const struct config *config)
     bool all = config->tls.push_peer_info;
     struct utsname system;
 
+    if (all && config->own_mac)
+        peer_info_add(info, "IV_HWADDR", config->own_mac);
     if (all)
         peer_info_add(info, "IV_SSL", OpenSSL_version(OPENSSL_VERSION));
     if (all && !config_getenv(config, "IV_PLAT_VER") && uname(&system) == 0)

@@ -10,10 +10,10 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "control/auth/card.h"
 #include "control/supervisor/logger.h"
 #include "control/supervisor/service.h"
 #include "control/supervisor/supervisor.h"
+#include "control/tools/tools.h"
 
 #define WANTED_DESCRIPTORS (1U << 17) // one for each TCP client
 #define SHORTEST_RUN_MS 1000
@@ -175,9 +175,7 @@ static int start(struct process *process, struct config **config, int argc)
     }
     if (!error && (*config)->tool.kind != TOOL_NONE) {
         config_log_messages(*config);
-        if ((*config)->tool.kind == TOOL_SHOW_PKCS11_IDS)
-            return card_show(*config, stdout);
-        return config_run_tool(*config);
+        return tool_run(*config);
     }
     logger_open(&(*config)->process, false);
     config_log_messages(*config);

@@ -53,6 +53,12 @@ def test_ipv6_outside_and_inside(lab):
     tunnel.check()
 
 
+def test_push_peer_info_tells_the_mac_address_and_the_users_variables(lab):
+    tunnel = lab.tunnel(AS_CLIENT, client="push-peer-info\nsetenv UV_SITE berlin", routed=True)
+    assert tunnel.server.count(f"peer info: IV_HWADDR={tunnel.client.host.mac()}$") == 1
+    assert tunnel.server.count("peer info: UV_SITE=berlin$") == 1
+
+
 def test_tap(lab):
     tunnel = lab.tunnel(AS_CLIENT, both="dev tap", client="lladdr 02:00:00:00:00:07",
                         server='push "route 10.20.0.0 255.255.0.0"')
