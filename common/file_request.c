@@ -4,8 +4,10 @@
 #include <poll.h>
 #include <pthread.h>
 #include <stdbool.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "common/descriptors.h"
@@ -99,6 +101,44 @@ int file_request_open(enum file_kind kind, const char *name)
         result = await_answer(request.id);
     pthread_mutex_unlock(&lock);
     return result;
+}
+
+int file_read_whole(int fd, size_t limit, char **text, size_t *size)
+{
+    struct stat status;
+    ssize_t got;
+
+    if (fstat(fd, &status) < 0)
+        return -errno;
+    if ((size_t)status.st_size > limit)
+        return -EFBIG;
+    *text = malloc((size_t)status.st_size + 1);
+    if (!*text)
+        return -ENOMEM;
+    got = pread(fd, *text, (size_t)status.st_size, 0);
+    if (got != status.st_size) {
+        int error = got < 0 ? -errno : -EIO;
+
+        free(*text);
+        *text = NULL;
+        return error;
+    }
+    (*text)[got] = '\0';
+    *size = (size_t)got;
+    return 0;
+}
+
+int file_request_read(enum file_kind kind, const char *name, size_t limit, char **text,
+                      size_t *size)
+{
+    int fd = file_request_open(kind, name);
+    int error;
+
+    if (fd < 0)
+        return fd;
+    error = file_read_whole(fd, limit, text, size);
+    close(fd);
+    return error;
 }
 
 int file_request_replace(enum file_kind kind, const char *name, const void *text, size_t size)

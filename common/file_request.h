@@ -41,6 +41,12 @@ void file_request_init(int channel);
 // Like open(), and as quick: returns a descriptor of a regular file, or a negative errno. Only
 // -ENOENT means that the file is not there. `name` may be NULL. Any thread may call it.
 int file_request_open(enum file_kind kind, const char *name);
+// Sets *text to the file's content, from malloc() and followed by a NUL. Returns 0, -EFBIG beyond
+// `limit`, -EIO if it shrank meanwhile, or another negative errno.
+int file_read_whole(int fd, size_t limit, char **text, size_t *size);
+// Both of these in one.
+int file_request_read(enum file_kind kind, const char *name, size_t limit, char **text,
+                      size_t *size);
 
 // While set, this thread opens the files that the configuration of a MSG_RELOAD names.
 void file_request_set_reloading(bool reloading);

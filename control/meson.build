@@ -17,8 +17,8 @@ unit_tests += [['tunnel_deadline', declare_dependency(sources: tunnel_sources,
 
 programs += {
   'name': 'penstock-control',
-  'sources': files('control.c', 'files.c', 'keyring.c', 'log_limit.c', 'main.c', 'reload.c',
-                   'requests.c', 'states.c', 'status_file.c', 'tunnels.c', 'udp.c')
+  'sources': files('control.c', 'keyring.c', 'log_limit.c', 'main.c', 'reload.c', 'requests.c',
+                   'states.c', 'status_file.c', 'tunnels.c', 'udp.c')
              + tunnel_sources + server_sources + client_sources,
   'dependencies': [clients, config, device_request, hooks, management, protocol] + client_deps,
   'install_dir': libexec,

@@ -9,6 +9,7 @@
 
 #include "common/file_request.h"
 #include "common/util.h"
+#include "config/text.h"
 #include "control/auth/context.h"
 #include "control/auth/primitives.h"
 
@@ -78,16 +79,18 @@ int issuers_read_pem(const void *text, size_t size, STACK_OF(X509) * certificate
     return ok ? count : -EINVAL;
 }
 
-// Returns a file's content from malloc(), or NULL.
-static void *read_whole(int fd, const struct stat *status)
+// The file may be in any form that the configuration's reader takes.
+static bool read_lists(const char *bytes, size_t size, struct revocation_lists *lists)
 {
-    size_t size = status->st_size;
-    void *data = size <= FILE_SIZE_MAX ? malloc(size + 1) : NULL;
+    struct config_store *scratch = store_new(NULL, SIZE_MAX);
+    char *text = scratch ? text_decode(scratch, (const uint8_t *)bytes, size) : NULL;
+    bool found;
 
-    if (data && pread(fd, data, size, 0) == (ssize_t)size)
-        return data;
-    free(data);
-    return NULL;
+    if (text)
+        text_tidy_pem(text);
+    found = text && issuers_read_pem(text, strlen(text), NULL, lists) > 0;
+    store_release(scratch);
+    return found;
 }
 
 static bool same_version(const struct stat *a, const struct stat *b)
@@ -108,11 +111,13 @@ static void refresh_file(struct issuers *issuers, const char *path)
     if (fd < 0)
         return;
     if (fstat(fd, &status) == 0 && !same_version(&status, &issuers->file_version)) {
-        void *text = read_whole(fd, &status);
+        char *text = NULL;
+        size_t size;
+        int error = file_read_whole(fd, FILE_SIZE_MAX, &text, &size);
 
-        if (text)
+        if (!error)
             issuers->file_version = status;
-        if (text && issuers_read_pem(text, status.st_size, NULL, &lists) > 0) {
+        if (!error && read_lists(text, size, &lists)) {
             log_info("CRL: loaded %u CRLs from file %s", lists.count, path);
             lists_replace(&issuers->from_file, &lists);
         } else {
@@ -165,17 +170,14 @@ static int load_capath(struct issuers *issuers, const void *text, size_t size)
 
 static int refresh_capath(struct issuers *issuers)
 {
-    int fd = file_request_open(FILE_CAPATH, NULL);
-    struct stat status;
+    char *text;
+    size_t size;
+    int error = file_request_read(FILE_CAPATH, NULL, FILE_SIZE_MAX, &text, &size);
 
-    if (fd < 0)
-        return fd;
-
-    void *text = fstat(fd, &status) == 0 ? read_whole(fd, &status) : NULL;
-    int error = text ? load_capath(issuers, text, status.st_size) : -EIO;
-
+    if (error)
+        return error;
+    error = load_capath(issuers, text, size);
     free(text);
-    close(fd);
     return error;
 }
 

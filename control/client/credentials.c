@@ -1,9 +1,10 @@
 #include "control/client/credentials.h"
 
 #include <stdio.h>
-#include <unistd.h>
+#include <stdlib.h>
 
 #include "common/file_request.h"
+#include "config/text.h"
 #include "control/admin/management.h"
 #include "control/protocol/session.h"
 #include "control/states.h"
@@ -43,24 +44,25 @@ static int read_configured(struct credentials *credentials)
 {
     const struct config_blob *configured = &credentials->control->config->login.credentials;
     struct login *login = &credentials->kept.login;
-    char text[2 * sizeof(*login)];
-    ssize_t size;
-    int fd, error;
+    struct config_store *scratch;
+    const char *text = NULL;
+    char *bytes;
+    size_t size;
+    int error;
 
     login_forget(login);
     if (!configured->data)
         return 0;
-    fd = file_request_open(FILE_CREDENTIALS, NULL);
-    if (fd < 0)
-        return login_parse(login, (const char *)configured->data);
-    size = pread(fd, text, sizeof(text) - 1, 0);
-    close(fd);
-    text[size > 0 ? size : 0] = '\0';
-    // The configuration's copy has been converted to plain UTF-8; this one has not.
-    error = login_parse(login, size > 0 && (uint8_t)text[0] < 0xef && strlen(text) == (size_t)size
-                                   ? text
-                                   : (const char *)configured->data);
-    explicit_bzero(text, sizeof(text));
+    scratch = store_new(NULL, SIZE_MAX);
+    if (!scratch)
+        control_out_of_memory();
+    if (file_request_read(FILE_CREDENTIALS, NULL, CONFIG_MAX_FILE_SIZE, &bytes, &size) == 0) {
+        text = text_decode(scratch, (const uint8_t *)bytes, size);
+        explicit_bzero(bytes, size);
+        free(bytes);
+    }
+    error = login_parse(login, text && *text ? text : (const char *)configured->data);
+    store_release(scratch);
     return error;
 }
 

@@ -3,8 +3,8 @@
 #include <event2/buffer.h>
 #include <stdlib.h>
 
+#include "common/file_request.h"
 #include "control/clients/server.h"
-#include "control/files.h"
 #include "control/states.h"
 
 static bool is_net30(const struct config *config)
@@ -37,7 +37,7 @@ static int load_file(struct server *server)
     const struct config_server *config = &server->control->config->server;
     char *text;
     size_t size;
-    int error = files_read(FILE_POOL, NULL, FILE_SIZE_MAX, &text, &size);
+    int error = file_request_read(FILE_POOL, NULL, FILE_SIZE_MAX, &text, &size);
 
     if (!error) {
         pool_load(server->pool, text, size, config->pool_persist_seconds == 0);

@@ -6,7 +6,6 @@
 
 #include "common/file_request.h"
 #include "control/clients/server.h"
-#include "control/files.h"
 
 struct file_name {
     char text[FILE_NAME_MAX + 1];
@@ -56,8 +55,9 @@ static char *read_included(const char *path, size_t *size)
 {
     char *text;
 
-    return files_read(FILE_CLIENT_INCLUDE, path, CONFIG_MAX_FILE_SIZE, &text, size) < 0 ? NULL
-                                                                                        : text;
+    return file_request_read(FILE_CLIENT_INCLUDE, path, CONFIG_MAX_FILE_SIZE, &text, size) < 0
+               ? NULL
+               : text;
 }
 
 int settings_apply_text(struct config *config, const char *name, const char *text)
@@ -77,10 +77,11 @@ int settings_apply_file(const struct instance *instance, struct config *config)
 
     if (!directory)
         return 0;
-    error = files_read(FILE_CLIENT_CONFIG, name.text, CONFIG_MAX_FILE_SIZE, &text, &size);
+    error = file_request_read(FILE_CLIENT_CONFIG, name.text, CONFIG_MAX_FILE_SIZE, &text, &size);
     if (error == -ENOENT && !config->server.ccd_exclusive) {
         name = (struct file_name){"DEFAULT"};
-        error = files_read(FILE_CLIENT_CONFIG, name.text, CONFIG_MAX_FILE_SIZE, &text, &size);
+        error =
+            file_request_read(FILE_CLIENT_CONFIG, name.text, CONFIG_MAX_FILE_SIZE, &text, &size);
         if (error == -ENOENT)
             return 0;
     }

@@ -74,6 +74,14 @@ def test_a_replaced_list_counts_at_once_and_a_bad_one_opens_nothing(lab):
     door.refuses("client2", "VERIFY ERROR: .*CRL signature failure")
 
 
+def test_a_replaced_list_may_come_from_windows(lab):
+    door = Door(lab, "crl-verify keys/crl.pem")
+    lab.keys.revoke("client2")
+    path = lab.keys / "crl.pem"
+    path.write_text(path.read_text(), encoding="utf-16", newline="\r\n")
+    door.refuses("client2", "VERIFY ERROR: .*certificate revoked")
+
+
 def test_a_directory_of_revoked_serial_numbers(lab):
     lab.write(f"gone/{lab.keys.certificate('client2').serial_number}", "")
     door = Door(lab, "crl-verify gone dir")

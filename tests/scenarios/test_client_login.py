@@ -78,6 +78,14 @@ def test_password_at_every_handshake(lab, serve, option):
     assert set(tries(lab)) == {"alice/secret"} and "secret" not in client.log()
 
 
+def test_a_renewed_password_is_read_in_any_encoding(lab, serve):
+    client = lab.client(PENSTOCK, serve()[1], "auth-user-pass login\nauth-nocache")
+    (lab.directory / "login").write_text("alice\r\nrenewed\r\n", encoding="utf-8-sig")
+    client.signal(signal.SIGUSR1)
+    client.wait_ready(2)
+    assert tries(lab) == ["alice/secret", "alice/renewed"]
+
+
 def test_a_refusal_is_final_by_default(lab, serve):
     lab.write("refuse-1", "go away")
     client = lab.client(PENSTOCK, serve()[1], "auth-user-pass login", wait=False)
