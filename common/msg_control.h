@@ -188,7 +188,6 @@ struct restored_key {
     uint32_t serial; // 0 for no key
     uint32_t key_id;
     uint32_t receive_only; // 1: the dataplane was replaced since; renegotiate at once
-    uint32_t age_seconds;
 };
 
 // The dataplane still has the peer, with its routes and keys.

@@ -48,7 +48,7 @@ struct session_params {
     unsigned transition_seconds;               // tran-window
     unsigned renegotiate_min, renegotiate_max; // reneg-sec; a maximum of 0 for never
     char options[OPTIONS_MAX];
-    char *info; // our peer-info; a client may append to it with peer_info_add()
+    char *info; // our peer-info
 };
 
 // Reads the wrapping keys, timers, options string and peer-info from the configuration.

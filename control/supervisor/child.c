@@ -12,6 +12,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "common/program.h"
 #include "common/util.h"
 
 #define OUTPUT_PIPE_SIZE (1 << 20)
@@ -126,20 +127,9 @@ static void on_retry(evutil_socket_t fd, short events, void *argument)
     child->start(child->context);
 }
 
-int child_find(char path[PATH_MAX], const char *folder, const char *name)
-{
-    const char *folders[] = {folder, PENSTOCK_LIBEXEC};
-
-    for (size_t i = 0; i < ARRAY_SIZE(folders); i++)
-        if (snprintf(path, PATH_MAX, "%s/%s", folders[i], name) < PATH_MAX && !access(path, X_OK))
-            return 0;
-    log_error("Cannot find the program %s in %s or %s", name, folder, PENSTOCK_LIBEXEC);
-    return -ENOENT;
-}
-
 int child_init(struct child *child, struct event_base *base, const char *folder)
 {
-    if (child_find(child->path, folder, child->name) < 0)
+    if (program_find(child->path, folder, child->name) < 0)
         return -ENOENT;
     child->base = base;
     child->program = open(child->path, O_PATH | O_CLOEXEC);

@@ -38,9 +38,6 @@ struct child {
     size_t line_size;
 };
 
-// Looks for the program in `folder` and then in libexec. Returns 0 or -ENOENT.
-int child_find(char path[PATH_MAX], const char *folder, const char *name);
-
 // These return 0, or a negative errno after logging the cause. child_init() holds the program
 // open, so that a replacement is of the same version even if a newer one has been installed.
 int child_init(struct child *child, struct event_base *base, const char *folder);

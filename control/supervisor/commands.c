@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/descriptors.h"
 #include "control/supervisor/supervisor.h"
 
 #define MAX_CALLS 32
@@ -109,23 +110,14 @@ static void on_request(evutil_socket_t fd, short events, void *argument)
 {
     struct call *call = argument;
     char text[CTL_REQUEST_MAX];
-    union {
-        struct cmsghdr header;
-        char bytes[CMSG_SPACE(sizeof(call->fds))];
-    } space;
-    struct msghdr in = {.msg_iov = &(struct iovec){text, sizeof(text)},
-                        .msg_iovlen = 1,
-                        .msg_control = &space,
-                        .msg_controllen = CMSG_LEN(sizeof(call->fds))};
-    ssize_t size = recvmsg(fd, &in, MSG_CMSG_CLOEXEC);
+    struct iovec part = {text, sizeof(text)};
+    ssize_t size = descriptors_receive(fd, &part, 1, call->fds, &(unsigned){CTL_MAX_FDS});
     json_t *request;
 
     if (size <= 0) {
         call_free(call);
         return;
     }
-    if (in.msg_controllen >= CMSG_LEN(0) && space.header.cmsg_type == SCM_RIGHTS)
-        memcpy(call->fds, space.bytes + CMSG_LEN(0), space.header.cmsg_len - CMSG_LEN(0));
     request = json_loadb(text, (size_t)size, 0, NULL);
     dispatch(call, request);
     json_decref(request);

@@ -14,7 +14,7 @@ supervisor_lib = static_library(
 supervisor = declare_dependency(link_with: supervisor_lib, dependencies: supervisor_needs)
 
 programs += {'name': 'penstock', 'sources': files('main.c'),
-             'dependencies': [supervisor, config_tools, card], 'install_dir': get_option('sbindir')}
+             'dependencies': [supervisor, tools], 'install_dir': get_option('sbindir')}
 
 unit_tests += [['peer_records', supervisor], ['sandbox', [common, threads]],
                ['supervisor_checks', supervisor]]

@@ -378,14 +378,13 @@ void relay_drop_unrecorded(struct supervisor *supervisor)
 
 void relay_restore_control(struct supervisor *supervisor)
 {
-    uint64_t now_ms = clock_ms();
     struct peer *peer;
 
     ipc_raise_queue_limit(supervisor->control.child.ipc,
                           supervisor->peers.max_peers * QUEUED_PER_PEER +
                               supervisor->peers.opaque_bytes);
     ipc_parts_clear(&supervisor->peers.record_parts); // its predecessor's last words
-    peers_expire_keys(&supervisor->peers, now_ms);
+    peers_expire_keys(&supervisor->peers, clock_ms());
     for (uint32_t slot = 0; (peer = peers_next(&supervisor->peers, &slot));) {
         struct peer_state *state = &peer->state;
         struct msg_peer_restore restore = {.record = state->record,
@@ -397,9 +396,8 @@ void relay_restore_control(struct supervisor *supervisor)
             const struct peer_key *key = &state->keys[i];
 
             if (key->key.key.serial)
-                restore.keys[i] = (struct restored_key){
-                    key->key.key.serial, key->key.key_id, key->key.use == KEY_RECEIVE_ONLY,
-                    (uint32_t)((now_ms - key->created_ms) / 1000)};
+                restore.keys[i] = (struct restored_key){key->key.key.serial, key->key.key_id,
+                                                        key->key.use == KEY_RECEIVE_ONLY};
         }
         state->floated = false;
         ipc_send_in_parts(supervisor->control.child.ipc, MSG_RECORD_PART,

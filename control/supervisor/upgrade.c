@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "common/program.h"
 #include "control/hooks/relay.h"
 #include "control/supervisor/account.h"
 #include "control/supervisor/handover.h"
@@ -247,7 +248,7 @@ static bool child_runs(const char *folder, const char *name)
     int status = 0;
     pid_t pid;
 
-    if (child_find(path, folder, name) < 0)
+    if (program_find(path, folder, name) < 0)
         return false;
     pid = fork();
     if (pid == 0) {

@@ -1,11 +1,8 @@
 #include "control/tools/tools.h"
 
-#include <errno.h>
-#include <libgen.h>
-#include <limits.h>
 #include <stdio.h>
-#include <unistd.h>
 
+#include "common/program.h"
 #include "config/store.h"
 #include "control/auth/card.h"
 
@@ -13,14 +10,8 @@
 static int test_crypto(void)
 {
     char *const argv[] = {"penstock", "--speed", "--size=1", "--size=577", "--size=1500", NULL};
-    char self[PATH_MAX] = "", path[PATH_MAX + 32];
 
-    if (readlink("/proc/self/exe", self, sizeof(self) - 1) > 0) {
-        snprintf(path, sizeof(path), "%s/penstock-dataplane", dirname(self));
-        execv(path, argv);
-    }
-    execv(PENSTOCK_LIBEXEC "/penstock-dataplane", argv);
-    log_error("cannot run penstock-dataplane: %s", strerror(errno));
+    program_exec("penstock-dataplane", argv);
     return 1;
 }
 
