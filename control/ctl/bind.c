@@ -340,11 +340,9 @@ static int stop_persisting(const char *address, const char *mac)
 static bool unbind_named(const char *name)
 {
     struct nic nic;
-    int removed = 0;
-
     // A NIC that has left the machine may still have its line.
-    if (nic_read_number(NIC_PCI_DEVICES "/%s/class", name) >> 8 != NIC_CLASS_ETHERNET)
-        removed = stop_persisting(name, "");
+    int removed = nic_is_absent(name) ? stop_persisting(name, "") : 0;
+
     if (removed)
         return removed > 0;
     return nic_find(&nic, name) == 0 && unbind_nic(&nic) &&

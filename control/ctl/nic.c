@@ -19,6 +19,7 @@
 #include "control/ctl/ctl.h"
 #include "control/paths/netlink.h"
 
+#define PCI_CLASS_ETHERNET 0x0200
 #define DRIVER_POLL_MS 100
 
 #define FORMAT_PATH(path, format)                         \
@@ -252,7 +253,7 @@ static int describe_all(struct nic **nics, const glob_t *devices,
     if (!*nics)
         return -ENOMEM;
     for (size_t i = 0; i < devices->gl_pathc; i++) {
-        if (nic_read_number("%s/class", devices->gl_pathv[i]) >> 8 == NIC_CLASS_ETHERNET)
+        if (nic_read_number("%s/class", devices->gl_pathv[i]) >> 8 == PCI_CLASS_ETHERNET)
             describe_pci(&(*nics)[count++], basename(devices->gl_pathv[i]));
     }
     for (const struct if_nameindex *interface = interfaces; interface->if_index; interface++)
@@ -292,14 +293,32 @@ static bool is_address_of(const struct nic *nic, const char *name)
            (strncmp(nic->address, "0000:", 5) == 0 && strcasecmp(nic->address + 5, name) == 0);
 }
 
-int nic_find(struct nic *nic, const char *name)
+// Returns `count` if there is none.
+static int index_of(const struct nic *nics, int count, const char *name)
 {
-    struct nic *nics;
-    int count = nic_list(&nics), index = 0;
+    int index = 0;
 
     while (index < count && (!name[0] || (strcmp(nics[index].interface, name) != 0 &&
                                           !is_address_of(&nics[index], name))))
         index++;
+    return index;
+}
+
+bool nic_is_absent(const char *name)
+{
+    struct nic *nics;
+    int count = nic_list(&nics);
+    bool absent = index_of(nics, count, name) == count;
+
+    free(nics);
+    return absent;
+}
+
+int nic_find(struct nic *nic, const char *name)
+{
+    struct nic *nics;
+    int count = nic_list(&nics), index = index_of(nics, count, name);
+
     if (index < count)
         *nic = nics[index];
     for (int i = 0; index < count && i < count; i++) {

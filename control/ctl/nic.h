@@ -9,7 +9,6 @@
 #define NIC_PCI_DEVICES "/sys/bus/pci/devices"
 #define NIC_RECORDS "/run/penstock/nics"     // by PCI address, the driver that `bind` displaced
 #define NIC_MAC_RECORD NIC_RECORDS "/%s.mac" // which only that driver could tell
-#define NIC_CLASS_ETHERNET 0x0200
 #define NIC_VFIO "vfio-pci"
 #define NIC_NAME_SIZE 64
 
@@ -33,6 +32,7 @@ int nic_list(struct nic **nics);
 
 // Finds a PCI NIC by its address or interface. Returns 0, or a negative errno after printing why.
 int nic_find(struct nic *nic, const char *name);
+bool nic_is_absent(const char *name);
 
 // Finds the NIC at `address`, but only if it has that permanent MAC: addresses can shift between
 // boots. Waits for drivers that are still starting, until the clock_ms() `deadline`. Returns false
