@@ -3,6 +3,8 @@
 The guest sees this machine's files, read-only under a layer of its own, and shares the lab's
 folder. Its NICs, eth0 and up, lead to tap0 and up in an ordinary Host. It is emulated in software,
 so it is slow and its timings mean nothing.
+
+What is in the lab's guest-root/ is laid over the guest's files when it boots.
 """
 
 import json
@@ -33,34 +35,45 @@ NICS = {
 BOOT_MODULES = ["virtio_pci", "virtio_console", "9pnet_virtio", "9p", "overlay"]
 END = b"\x04"
 
-# The first process mounts everything, and then runs one command for each line from the harness.
+# The first process mounts everything, and then becomes $FIRST.
 INIT = r"""#!/busybox sh
-/busybox mkdir -p /bin /lower /layer /root
+/busybox mkdir -p /bin /lower /lab /layer /root
 /busybox --install -s /bin
 set -e
 for module in /*.ko; do insmod $module; done
 options=trans=virtio,version=9p2000.L,msize=512000
 mount -t 9p -o $options,ro,cache=loose root /lower
+mount -t 9p -o $options,cache=mmap lab /lab
 mount -t tmpfs layer /layer
-mkdir /layer/upper /layer/work
+mkdir -p /layer/upper /layer/work /lab/guest-root
+cp -a /lab/guest-root/. /layer/upper
 mount -t overlay -o lowerdir=/lower,upperdir=/layer/upper,workdir=/layer/work root /root
 mount -t proc proc /root/proc
 mount -t sysfs sys /root/sys
 mount -t devtmpfs dev /root/dev
-mount -t tmpfs run /root/run
+mount -t tmpfs -o mode=755 run /root/run
 mkdir -p /root/usr/lib/modules /root"$LAB"
 mount --bind /lower"$KERNEL"/lib/modules /root/usr/lib/modules
-mount -t 9p -o $options,cache=mmap lab /root"$LAB"
-cp /busybox /root/run/busybox
-exec switch_root /root /run/busybox sh -c '
-    export PATH=/usr/sbin:/usr/bin:/sbin:/bin
-    cd "$LAB"
-    until [ -e /dev/vport*p1 ]; do sleep 0.1; done
-    exec 3<>"$(echo /dev/vport*p1)"
-    while read -r line <&3; do
-        /bin/sh -c "$(printf %b "$line")" </dev/null >/run/out 2>/run/err 3>&-
-        printf "%d\004%s\004%s\004" $? "$(cat /run/out)" "$(cat /run/err)" >&3
-    done'
+mount --bind /lab /root"$LAB"
+for folder in $(echo "$KEPT" | tr , ' '); do
+    mkdir -p /lab/guest-disk$folder /root$folder
+    mount --bind /lab/guest-disk$folder /root$folder
+done
+rm -f /root/.dockerenv # or systemd would take this for a container
+cp /busybox /shell /root/run
+exec switch_root /root $FIRST
+"""
+
+# Runs one command for each line from the harness.
+SHELL = r"""#!/run/busybox sh
+export PATH=/usr/local/sbin:/usr/sbin:/usr/bin:/sbin:/bin
+cd "$LAB"
+until [ -e /dev/vport*p1 ]; do sleep 0.1; done
+exec 3<>"$(echo /dev/vport*p1)"
+while read -r line <&3; do
+    /bin/sh -c "$(printf %b "$line")" </dev/null >/run/out 2>/run/err 3>&-
+    printf "%d\004%s\004%s\004" $? "$(cat /run/out)" "$(cat /run/err)" >&3
+done
 """
 
 
@@ -79,7 +92,8 @@ def _initramfs(modules: Sequence[str]) -> bytes:
                             *modules], check=True, capture_output=True, text=True).stdout
     paths = dict.fromkeys(line.split()[1] for line in steps.splitlines()
                           if line.startswith("insmod"))
-    files = {"init": INIT.encode(), "busybox": Path("/bin/busybox").read_bytes()}
+    files = {"init": INIT.encode(), "shell": SHELL.encode(),
+             "busybox": Path("/bin/busybox").read_bytes()}
     for order, path in enumerate(paths):
         data = Path(path).read_bytes()
         files[f"{order:03}.ko"] = lzma.decompress(data) if path.endswith(".xz") else data
@@ -89,22 +103,30 @@ def _initramfs(modules: Sequence[str]) -> bytes:
 class Guest:
     """Boots at once. It ends with the lab, whose logs include its console."""
 
+    first_process = "/run/shell"
+    kernel_options = ""
+    kept: Sequence[str] = ()  # folders that outlast a boot, in the lab's guest-disk/
+
     def __init__(self, lab: Lab, host: Host, nics: Sequence[str] = ("virtio",), *,
-                 iommu: bool = True, modules: Sequence[str] = ()) -> None:
-        """`nics` are keys of NICS. `modules` are loaded first; the kernel finds no others itself,
-        though `modprobe` does."""
+                 iommu: bool = True, modules: Sequence[str] = (), drivers: bool = True,
+                 slots: Sequence[int] = ()) -> None:
+        """`nics` are keys of NICS. `modules` are loaded first, and the NICs' `drivers`; the kernel
+        finds no others itself, though `modprobe` does. `slots` moves each NIC, with its MAC and its
+        cable, to the pci_address() of another index."""
         assert (KERNEL / "vmlinuz").exists(), "the guest has no kernel: run scripts/setup"
         self.lab = lab
         self.host = host
         folder = lab.directory
         (folder / "initramfs").write_bytes(
-            _initramfs([*BOOT_MODULES, *(NICS[nic][1] for nic in nics), *modules]))
+            _initramfs([*BOOT_MODULES, *(NICS[nic][1] for nic in nics if drivers), *modules]))
+        (folder / "guest.sock").unlink(missing_ok=True)
         command = [
             "qemu-system-x86_64", "-accel", "tcg", "-cpu", "max", "-m", "1024", "-nodefaults",
             "-M", "q35,kernel-irqchip=split", "-display", "none", "-no-reboot", "-serial", "stdio",
             "-kernel", f"{KERNEL}/vmlinuz", "-initrd", "initramfs", "-append",
             "console=ttyS0 quiet panic=-1 intel_iommu=on mitigations=off cryptomgr.notests "
-            f"no_timer_check LAB={folder} KERNEL={KERNEL}",
+            f"no_timer_check LAB={folder} KERNEL={KERNEL} FIRST={self.first_process} "
+            f"KEPT={','.join(self.kept)} {self.kernel_options}",
             *(["-device", "intel-iommu,intremap=on,caching-mode=on"] if iommu else []),
             "-virtfs",
             "local,path=/,mount_tag=root,security_model=none,readonly=on,multidevs=remap",
@@ -115,10 +137,12 @@ class Guest:
         ]
         for index, nic in enumerate(nics):
             flag, queues = ("multi_queue", ",queues=2") if nic == "virtio-rss" else ("", "")
-            host.ip(f"tuntap add tap{index} mode tap {flag}", f"link set tap{index} up")
+            slot = 0x10 + (slots[index] if slots else index)
+            if host.run(f"ip link show tap{index}", check=False).returncode:
+                host.ip(f"tuntap add tap{index} mode tap {flag}", f"link set tap{index} up")
             command += [
                 "-netdev", f"tap,id=nic{index},ifname=tap{index},script=no,downscript=no{queues}",
-                "-device", f"{NICS[nic][0]},netdev=nic{index},addr={0x10 + index:x},romfile=,"
+                "-device", f"{NICS[nic][0]},netdev=nic{index},addr={slot:x},romfile=,"
                            f"mac={self.mac(index)}"]
         with socket.socket(socket.AF_UNIX) as listener:
             listener.bind(str(folder / "guest.sock"))
