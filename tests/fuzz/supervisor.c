@@ -80,6 +80,11 @@ static int connect_child(struct supervisor *supervisor, struct child *child,
     return pair[1];
 }
 
+static uint32_t type_of(unsigned choice)
+{
+    return choice == 31 ? MSG_PEER_RECORD : choice == 30 ? MSG_RECORD_PART : MSG_PEER_NEW + choice;
+}
+
 // `data` is a type, a length and that much of a body, which is filled up with zeros.
 static size_t send_one(int fd, const uint8_t *data, size_t size)
 {
@@ -87,7 +92,7 @@ static size_t send_one(int fd, const uint8_t *data, size_t size)
     struct {
         uint32_t version, type;
         uint8_t body[sizeof(struct msg_peer_restore)];
-    } message = {IPC_VERSION, data[0] % 32 == 31 ? MSG_PEER_RECORD : MSG_PEER_NEW + data[0] % 32};
+    } message = {IPC_VERSION, type_of(data[0] % 32)};
 
     memcpy(message.body, data + 2, length);
     // Small numbers, so that messages meet the same peers.
