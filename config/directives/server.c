@@ -249,8 +249,8 @@ static void set_export_table(struct parser *parser, const struct line *line)
 {
     int *table = &parser->config->server.export_table;
 
-    if (parse_number(parser, line->args[0], 1, INT_MAX, table) && *table >= RT_TABLE_COMPAT &&
-        *table <= RT_TABLE_LOCAL)
+    if (parse_number(parser, line->args[0], 1, INT_MAX, table) && *table >= (int)RT_TABLE_COMPAT &&
+        *table <= (int)RT_TABLE_LOCAL)
         parser_error(parser, "tables %d to %d are the kernel's own", RT_TABLE_COMPAT,
                      RT_TABLE_LOCAL);
 }
