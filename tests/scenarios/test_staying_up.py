@@ -248,7 +248,8 @@ def test_an_upgrade_whose_dataplane_does_not_export_takes_the_crash_path(lab):
     os.kill(stuck, signal.SIGKILL)
     assert upgrade.wait() == 0 and server.count("did not export its keys")
     wait_reachable(tunnel.client.host, SERVER_INNER)
-    assert keys(server) == 2
+    # A renegotiation that ends before the new dataplane is up is followed by another.
+    assert keys(server) in (2, 3)
     assert_unnoticed(tunnel.client)
 
 

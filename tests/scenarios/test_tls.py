@@ -108,7 +108,7 @@ def test_ten_renegotiations_lose_nothing(lab, roles, ours, theirs):
     server, client = (ours, theirs) if roles.server is PENSTOCK else (theirs, ours)
     tunnel = lab.tunnel(roles, server, client, both="tls-crypt keys/shared.key\nsndbuf 2000000\n"
                                                     "rcvbuf 2000000\ntxqueuelen 5000")
-    tunnel.check()
+    tunnel.check(fast=False)  # it may take several handshakes, which the block below allows for
     near, far = tunnel.client.host, tunnel.server.host
     with (Capture(tunnel.stock.host) as capture, tunnel.fast_path(control=400),
           UdpStream(near, far, SERVER_INNER) as up,
@@ -133,8 +133,8 @@ def test_a_silent_client_that_renegotiates_misses_nothing(lab):
 
 
 @pytest.mark.parametrize("ours, shown", [
-    ("tls-ciphersuites TLS-CHACHA20-POLY1305-SHA256\ntls-groups secp384r1:secp256r1",
-     r"TLSv1.3 TLS_CHACHA20_POLY1305_SHA256,.* 384 bits"),
+    ("tls-ciphersuites TLS-CHACHA20-POLY1305-SHA256\ntls-groups secp256r1:secp384r1",
+     r"TLSv1.3 TLS_CHACHA20_POLY1305_SHA256,.* temporary key: 256 bits EC"),
     ("tls-version-max 1.2\ntls-cipher TLS-DHE-RSA-WITH-AES-128-GCM-SHA256",
      " DHE-RSA-AES128-GCM-SHA256,"),
 ], ids=["suite-and-group", "cipher-and-dh"])
