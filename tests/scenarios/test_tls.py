@@ -133,7 +133,7 @@ def test_a_silent_client_that_renegotiates_misses_nothing(lab):
 
 
 @pytest.mark.parametrize("ours, shown", [
-    ("tls-ciphersuites TLS-CHACHA20-POLY1305-SHA256\ntls-groups secp256r1:secp384r1",
+    ("tls-ciphersuites TLS-CHACHA20-POLY1305-SHA256\ntls-groups secp256r1:X448",
      r"TLSv1.3 TLS_CHACHA20_POLY1305_SHA256,.* temporary key: 256 bits EC"),
     ("tls-version-max 1.2\ntls-cipher TLS-DHE-RSA-WITH-AES-128-GCM-SHA256",
      " DHE-RSA-AES128-GCM-SHA256,"),
