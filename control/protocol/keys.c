@@ -52,6 +52,20 @@ static uint64_t renegotiation_time(const struct session_params *params, uint64_t
     return now + params->renegotiate_min * 1000ULL + random % (spread + 1);
 }
 
+// The certificate may have been checked when a late handshake began. A peer that stalled after
+// that must not get a whole `reneg-sec` on top before the next check.
+static uint64_t next_renegotiation(const struct session *session, uint64_t now)
+{
+    const struct session_params *params = session->params;
+    uint64_t time = renegotiation_time(params, now);
+    uint64_t soonest = earlier(time, now + params->handshake_seconds * 1000ULL);
+
+    if (!session->handshake.late || time == SESSION_NEVER)
+        return time;
+    time -= now - session->handshake.started;
+    return time > soonest ? time : soonest;
+}
+
 static void note_key(struct session *session, uint64_t now)
 {
     const struct session_params *params = session->params;
@@ -64,7 +78,7 @@ static void note_key(struct session *session, uint64_t now)
     state->key_id = handshake->key_id;
     state->attempt = handshake->attempt;
     state->identity = session->peer.identity;
-    state->renegotiate_at = renegotiation_time(params, now);
+    state->renegotiate_at = next_renegotiation(session, now);
     // The peer may still be checking our login, so it gets as long as it gives us.
     state->swap_at = started + session_params_swap_seconds(params) * 1000ULL;
     state->retire_at = started + params->transition_seconds * 1000ULL;

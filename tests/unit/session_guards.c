@@ -369,6 +369,19 @@ static void test_a_late_renegotiation_can_finish(void **state)
     pair_close(pair);
 }
 
+static void test_being_late_does_not_put_off_the_next_renegotiation(void **state)
+{
+    struct pair *pair = open_cut_off(SHORT_KEYS);
+
+    pair_run(pair, 300000);
+    pair->loss_percent = 0;
+    pair_run(pair, 590000);
+    assert_int_equal(pair->server.logins, 2);
+    pair_run(pair, 20000);
+    assert_int_equal(pair->server.logins, 3);
+    pair_close(pair);
+}
+
 static void test_a_late_login_gets_one_hand_window(void **state)
 {
     struct pair *pair = open_cut_off(SHORT_KEYS);
@@ -418,6 +431,7 @@ int main(void)
         cmocka_unit_test(test_freeing_at_any_moment),
         cmocka_unit_test(test_a_late_renegotiation_ends_with_the_old_key),
         cmocka_unit_test(test_a_late_renegotiation_can_finish),
+        cmocka_unit_test(test_being_late_does_not_put_off_the_next_renegotiation),
         cmocka_unit_test(test_a_late_login_gets_one_hand_window),
         cmocka_unit_test(test_no_renegotiation_is_late_without_a_usable_key_or_over_tcp),
     };
