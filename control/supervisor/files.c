@@ -222,7 +222,20 @@ static int write_and_rename(const char *path, int text, bool durable)
     return error;
 }
 
-static int replace_state(const char *path, int text)
+// Room is taken first, so that a full disk leaves the old text.
+static int overwrite(int fd, int text, off_t size)
+{
+    int error;
+
+    if (size && fallocate(fd, FALLOC_FL_KEEP_SIZE, 0, size) < 0 && errno != EOPNOTSUPP)
+        return -errno;
+    error = copy_all(fd, text);
+    if (!error && (ftruncate(fd, size) < 0 || fsync(fd) < 0))
+        error = -errno;
+    return error;
+}
+
+static int replace_state(const char *path, int text, off_t size)
 {
     int error = write_and_rename(path, text, true);
     int fd;
@@ -231,15 +244,15 @@ static int replace_state(const char *path, int text)
     // whose owner would be lost for want of CAP_CHOWN.
     if (error != -EBUSY && error != -EROFS && error != -EACCES)
         return error;
-    fd = open(path, O_WRONLY | O_TRUNC | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    fd = open(path, O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
     if (fd < 0)
         return error;
-    error = copy_all(fd, text);
+    error = overwrite(fd, text, size);
     close(fd);
     return error;
 }
 
-static int replace_resolved(const char *path, uint32_t kind, int text, bool empty)
+static int replace_resolved(const char *path, uint32_t kind, int text, off_t size)
 {
     char direct[NAME_MAX + 32];
     struct safe_path found;
@@ -249,8 +262,8 @@ static int replace_resolved(const char *path, uint32_t kind, int text, bool empt
         return error;
     snprintf(direct, sizeof(direct), "/proc/self/fd/%d/%s", found.folder, found.name);
     if (kind != FILE_PORT_SHARE)
-        error = replace_state(direct, text);
-    else if (!empty)
+        error = replace_state(direct, text, size);
+    else if (size)
         error = write_and_rename(direct, text, false);
     else
         unlink(direct);
@@ -268,8 +281,10 @@ static void replace_file(const char *path, uint32_t kind, int text)
     // Only a memfd has seals to ask about, and only a memfd is sure not to block.
     if (text < 0 || fcntl(text, F_GET_SEALS) < 0 || fstat(text, &status) < 0)
         error = -EMFILE;
+    else if (status.st_size > FILE_SIZE_MAX)
+        error = -EFBIG;
     else
-        error = replace_resolved(path, kind, text, !status.st_size);
+        error = replace_resolved(path, kind, text, status.st_size);
     if (error)
         log_warning("WARNING: cannot write %s: %s", path,
                     error == -ELOOP ? "it goes through a link that another user could have made"
@@ -318,16 +333,20 @@ static int open_include(const struct files *files, const struct file_request *re
     const struct config *config = config_for(files, request);
     const char *root = config->process.chroot, *folder = config->server.client_config_dir;
     char written[PATH_MAX], path[PATH_MAX], inside[PATH_MAX];
-    bool within;
+    bool within, folder_is_safe;
 
     if (!folder)
         return -EINVAL;
     snprintf(written, sizeof(written), "%s%s%s", root ? root : "", root ? "/" : "", request->name);
-    within = realpath(written, path) && realpath(folder, inside) &&
+    folder_is_safe = safe_path_of_folder(inside, folder) == 0;
+    within = realpath(written, path) && (folder_is_safe || realpath(folder, inside)) &&
              strncmp(path, inside, strlen(inside)) == 0 && path[strlen(inside)] == '/';
     if (!within && !was_named(files->includes, request->name))
         return -EINVAL;
-    if (within || files->includes_are_ours)
+    // The path that was checked: the written one may by now climb out with "..".
+    if (within && folder_is_safe)
+        return if_regular(safe_path_open(&files->account, path, FOR_READING, ours));
+    if (!within && files->includes_are_ours)
         return if_regular(safe_path_open(&files->account, written, FOR_READING, ours));
     return if_regular(safe_path_open_as(&files->account, written, FOR_READING));
 }

@@ -53,7 +53,9 @@ static int reap(struct job *job, bool finished)
 {
     int status = 0;
 
-    if (!finished)
+    // One that reads from outside may have closed its output only to keep us waiting. One that is
+    // exiting keeps its status.
+    if (!finished || job->order.sandbox)
         sandbox_kill(job->pid, job->uid);
     while (waitpid(job->pid, &status, 0) < 0 && errno == EINTR)
         continue;

@@ -107,6 +107,26 @@ int safe_path_resolve(struct safe_path *found, const char *path)
     return error;
 }
 
+int safe_path_of_folder(char real[PATH_MAX], const char *folder)
+{
+    char link[32];
+    struct safe_path found;
+    int error = -ENAMETOOLONG;
+    ssize_t size;
+
+    if (snprintf(real, PATH_MAX, "%s/.", folder) < PATH_MAX)
+        error = safe_path_resolve(&found, real);
+    if (error)
+        return error;
+    snprintf(link, sizeof(link), "/proc/self/fd/%d", found.folder);
+    size = readlink(link, real, PATH_MAX);
+    error = size < 0 ? -errno : size == PATH_MAX ? -ENAMETOOLONG : 0;
+    if (!error)
+        real[size] = '\0';
+    close(found.folder);
+    return error;
+}
+
 // /proc shows a process its own memory and descriptors, whichever user it acts as.
 static int open_outside_proc(const char *path, int flags)
 {

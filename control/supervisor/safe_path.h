@@ -17,6 +17,9 @@ struct safe_path {
 // several names there), or another negative errno.
 int safe_path_resolve(struct safe_path *found, const char *path);
 
+// Like realpath() for a folder, but follows links and fails as safe_path_resolve() does.
+int safe_path_of_folder(char real[PATH_MAX], const char *folder);
+
 // Like open(), but returns a negative errno. It has only the rights of `account`, if we can change
 // user at all.
 int safe_path_open_as(const struct sandbox *account, const char *path, int flags);

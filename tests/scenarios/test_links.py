@@ -56,6 +56,18 @@ def test_a_per_client_file_leads_only_to_what_the_account_can_read(lab, user):
     assert admits(lab, server, client_host) == "10.8.0.77"
 
 
+def test_anothers_link_cannot_choose_what_counts_as_the_per_client_folder(lab):
+    host, client_host = lab.pair()
+    elsewhere = folder(lab, "elsewhere", 0)
+    private = lab.write("elsewhere/private", FIXED, 0o600)
+    os.chown(lab.write("elsewhere/client1", f"config {private}\n"), WRITER, WRITER)
+    (folder(lab, "outer", WRITER) / "ccd").symlink_to(elsewhere)
+    server = lab.server(PENSTOCK, host, "client-config-dir outer/ccd")
+    assert admits(lab, server, client_host) == "10.8.0.2"
+    private.chmod(0o644)
+    assert admits(lab, server, client_host) == "10.8.0.77"
+
+
 def test_a_revocation_list_is_not_read_through_anothers_link(lab):
     host, client_host = lab.pair()
     crl = folder(lab, "lists", WRITER) / "crl.pem"

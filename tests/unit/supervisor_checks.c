@@ -7,8 +7,10 @@
 #include <errno.h>
 #include <event2/event.h>
 #include <fcntl.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mount.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -16,6 +18,7 @@
 #include "common/util.h"
 #include "config/config.h"
 #include "control/supervisor/files.h"
+#include "control/supervisor/job.h"
 #include "control/supervisor/plan.h"
 #include "control/supervisor/relay.h"
 #include "control/supervisor/sockets.h"
@@ -105,6 +108,73 @@ static void test_only_named_includes_and_regular_files_are_served(void **state)
     for (size_t i = 0; i < ARRAY_SIZE(made); i++)
         remove(made[i]);
     assert_true(!chdir("/") && !rmdir(folder));
+}
+
+static void assert_pool_after(struct event_base *base, const char *text, const char *expected)
+{
+    int fd = open("pool", O_RDONLY);
+    char *found;
+
+    assert_int_equal(file_request_replace(FILE_POOL, NULL, text, strlen(text)), 0);
+    event_base_loop(base, EVLOOP_ONCE);
+    assert_int_equal(file_read_whole(fd, FILE_SIZE_MAX, &found, &(size_t){0}), 0);
+    assert_string_equal(found, expected);
+    free(found);
+    close(fd);
+}
+
+// A mounted file cannot be renamed over.
+static void test_a_pool_file_that_is_rewritten_outlasts_a_full_disk(void **state)
+{
+    struct config settings = {.server = {.pool_persist = "pool", .pool_persist_seconds = 1}};
+    struct config *config = &settings;
+    struct files files = {.config = &config};
+    static char too_long[1 << 18];
+    struct event_base *base;
+    int channel;
+
+    if (unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
+        skip();
+    assert_true(!mount("", "/tmp", "tmpfs", 0, NULL) && !chdir("/tmp") && !mkdir("small", 0700));
+    assert_int_equal(mount("", "small", "tmpfs", 0, "size=4k"), 0);
+    write_file("small/pool", "a long old line\n");
+    write_file("pool", "");
+    assert_int_equal(mount("small/pool", "pool", NULL, MS_BIND, NULL), 0);
+    base = event_base_new();
+    channel = files_open(&files, base);
+    file_request_init(channel);
+    assert_pool_after(base, "short\n", "short\n");
+    assert_pool_after(base, memset(too_long, 'x', sizeof(too_long) - 1), "short\n");
+    close(channel);
+    files_close(&files);
+    event_base_free(base);
+    assert_true(!chdir("/") && !umount2("/tmp", MNT_DETACH));
+}
+
+static int linger(const void *argument)
+{
+    close(STDOUT_FILENO);
+    sleep(10);
+    return 0;
+}
+
+static void note_error(void *context, int error, const void *output, size_t size)
+{
+    *(int *)context = error;
+}
+
+static void test_a_look_up_cannot_keep_the_supervisor_waiting(void **state)
+{
+    struct event_base *base = event_base_new();
+    int error = -1;
+
+    assert_non_null(job_start(base, &(struct job_order){.work = linger,
+                                                        .sandbox = &(struct sandbox){0},
+                                                        .done = note_error,
+                                                        .context = &error}));
+    event_base_dispatch(base);
+    assert_int_equal(error, EINTR);
+    event_base_free(base);
 }
 
 static void test_a_server_gets_only_its_own_sockets(void **state)
@@ -234,6 +304,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_names_stay_inside_their_folders),
         cmocka_unit_test(test_only_named_includes_and_regular_files_are_served),
+        cmocka_unit_test(test_a_pool_file_that_is_rewritten_outlasts_a_full_disk),
+        cmocka_unit_test(test_a_look_up_cannot_keep_the_supervisor_waiting),
         cmocka_unit_test(test_a_server_gets_only_its_own_sockets),
         cmocka_unit_test(test_a_damaged_plan_is_refused),
         cmocka_unit_test(test_a_long_tail_is_joined_again_up_to_a_limit),
