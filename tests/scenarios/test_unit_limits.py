@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import signal
 from pathlib import Path
 
 from harness import PENSTOCK, STOCK, wait_for
@@ -48,6 +49,20 @@ def test_a_late_script_of_another_user_is_killed(lab):
     lab.client(STOCK, client_host, wait=False)
     pid = hung_process(lab)
     wait_for(lambda: not is_alive(pid), "the script's child to end")
+
+
+def test_a_hung_child_of_another_user_is_killed(lab):
+    server = limited_servers(lab, lab.pair()[0], "")[0]
+    server.deaths_expected = 1
+    hung = server.children()["dataplane"]
+    os.kill(hung, signal.SIGSTOP)
+    wait_for(lambda: server.count("Replacing penstock-dataplane"), "a new dataplane", 60)
+    assert not is_alive(hung)
+    wait_for(lambda: server.status()["state"] == "running", "the new dataplane to start")
+    hung = server.children()["dataplane"]
+    os.kill(hung, signal.SIGSTOP)
+    server.stop()
+    assert not is_alive(hung)
 
 
 def test_the_pool_file_keeps_its_owner(lab):
