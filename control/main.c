@@ -20,7 +20,7 @@
 #include "control/requests.h"
 #include "control/states.h"
 #include "control/status_file.h"
-#include "control/tunnels.h"
+#include "control/tunnel/tunnels.h"
 
 #define CREW_MAX 8
 

@@ -7,7 +7,7 @@
 #include "control/auth/tls.h"
 #include "control/keyring.h"
 #include "control/log_limit.h"
-#include "control/tunnels.h"
+#include "control/tunnel/tunnels.h"
 
 // The first error that this thread logs during a reload, which is what the operator is told.
 static _Thread_local char first_error[LOG_LINE_MAX];

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "control/requests.h"
-#include "control/tunnels.h"
+#include "control/tunnel/tunnels.h"
 
 #define RECEIVE_BATCH 64
 

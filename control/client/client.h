@@ -12,7 +12,7 @@
 #include "control/client/dial.h"
 #include "control/client/frontend.h"
 #include "control/clients/limits.h"
-#include "control/tunnel.h"
+#include "control/tunnel/tunnel.h"
 
 #define MAX_CALLERS 32
 

@@ -8,7 +8,7 @@
 #include "control/clients/limits.h"
 #include "control/clients/pool.h"
 #include "control/timer.h"
-#include "control/tunnel.h"
+#include "control/tunnel/tunnel.h"
 
 // Has a client reconnect, keeping its password (P), to the next address that it knows (N).
 #define GO_ELSEWHERE "RESTART,[PN]"

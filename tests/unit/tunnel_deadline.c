@@ -7,7 +7,7 @@
 #include <event2/event.h>
 #include <stdlib.h>
 
-#include "control/tunnels.h"
+#include "control/tunnel/tunnels.h"
 #include "tests/unit/session_pair.h"
 
 static struct pair *pair;

@@ -2,7 +2,7 @@
 // it could be due, and looks at the dataplane's counters then.
 #include <sys/param.h>
 
-#include "control/tunnels.h"
+#include "control/tunnel/tunnels.h"
 
 #define INACTIVE_SAMPLES 16 // looks at the byte counts in each period of `inactive`
 

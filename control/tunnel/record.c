@@ -4,7 +4,7 @@
 #include <stdalign.h>
 #include <stdlib.h>
 
-#include "control/tunnels.h"
+#include "control/tunnel/tunnels.h"
 
 #define RECORD_VERSION 1
 

@@ -1,5 +1,5 @@
 // The dataplane's messages about peers, each passed to its tunnel.
-#include "control/tunnels.h"
+#include "control/tunnel/tunnels.h"
 
 #include <errno.h>
 #include <stdlib.h>

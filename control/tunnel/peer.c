@@ -4,7 +4,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-#include "control/tunnels.h"
+#include "control/tunnel/tunnels.h"
 
 // Birthday collisions in 64-bit blocks (SWEET32) become likely not far beyond this.
 #define SMALL_BLOCK_REKEY_BYTES (UINT64_C(64) << 20)

@@ -3,7 +3,7 @@
 
 #include "common/ipc_parts.h"
 #include "control/timer.h"
-#include "control/tunnel.h"
+#include "control/tunnel/tunnel.h"
 
 struct tunnels {
     LIST_HEAD(, tunnel) all;
@@ -14,7 +14,7 @@ struct tunnels {
     struct tunnel *by_slot[];
 };
 
-// ---- For the process (tunnels.c, tunnel_record.c) ----
+// ---- For the process (tunnels.c, record.c) ----
 
 int tunnels_open(struct control *control, const struct msg_control_start *start);
 void tunnels_close(struct control *control);
@@ -35,7 +35,7 @@ bool tunnel_return(struct tunnel *tunnel);
 void tunnel_end_at(struct tunnel *tunnel, enum tunnel_end why, uint64_t when_ms);
 void tunnel_receive_relayed(struct tunnel *tunnel, const uint8_t *packet, size_t size);
 
-// ---- tunnel_peer.c ----
+// ---- peer.c ----
 
 void tunnel_detach(struct tunnel *tunnel);
 void tunnel_send_key_ref(struct tunnel *tunnel, uint32_t type, uint32_t serial);
@@ -45,14 +45,14 @@ int tunnel_index_stream(struct tunnel *tunnel);
 struct tunnel *tunnel_find_stream(const struct control *control, uint32_t stream);
 void tunnel_close_stream(struct tunnel *tunnel);
 
-// ---- tunnel_checks.c ----
+// ---- checks.c ----
 
 // Each sees to it that the question of `attempt` is answered, by the hooks and then the owner.
 void tunnel_check_metadata(struct tunnel *tunnel, const uint8_t *metadata, size_t size);
 void tunnel_check_certificate(struct tunnel *tunnel);
 void tunnel_check_login(struct tunnel *tunnel);
 
-// ---- tunnel_timers.c and tunnel_occ.c ----
+// ---- timers.c and occ.c ----
 
 // Each does what is due, and returns when it next needs to be called.
 uint64_t tunnel_check_timers(struct tunnel *tunnel, uint64_t now);
@@ -63,6 +63,6 @@ void tunnel_occ_receive(struct tunnel *tunnel, const uint8_t *message, size_t si
                         uint32_t wire_size);
 void tunnel_compare_options(struct tunnel *tunnel, const char *received);
 
-// ---- tunnel_record.c ----
+// ---- record.c ----
 
 void tunnel_send_record(struct tunnel *tunnel);

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
-#include "control/tunnels.h"
+#include "control/tunnel/tunnels.h"
 
 #define OPTION_REQUESTS 12
 #define OPTION_REQUEST_MS (10 * SECOND_MS)

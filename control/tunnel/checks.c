@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "control/auth/certificate.h"
-#include "control/tunnels.h"
+#include "control/tunnel/tunnels.h"
 
 #define EXPORTED_KEY_MAX 4096
 

@@ -1,5 +1,5 @@
 // A tunnel's life, and the loop that carries out what its session asks for.
-#include "control/tunnel.h"
+#include "control/tunnel/tunnel.h"
 
 #include <errno.h>
 #include <event2/event.h>
@@ -8,7 +8,7 @@
 #include <sys/param.h>
 
 #include "control/timer.h"
-#include "control/tunnels.h"
+#include "control/tunnel/tunnels.h"
 
 #define DISMISS_MS (5 * SECOND_MS)
 
