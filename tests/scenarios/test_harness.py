@@ -5,18 +5,19 @@ from dataclasses import replace
 import pytest
 
 from harness import (SERVER_INNER, SERVER_OUTER, STOCK, Capture, Roles, UdpStream, inject, iperf,
-                     ping, transfer)
+                     ping, transfer, wait_reachable)
 
 
 def test_stock_tunnel_is_seen_on_the_kernels_sockets(lab):
     tunnel = lab.tunnel(Roles(STOCK, STOCK), both="tls-crypt keys/shared.key")
     server, client = tunnel.server.host, tunnel.client.host
-    tunnel.check()
+    wait_reachable(client, SERVER_INNER)
     before = server.udp_datagrams()
     with UdpStream(client, server, SERVER_INNER, rate=500) as stream:
         stream.wait_more(50)
     stream.assert_perfect()
     assert stream.sent <= server.udp_datagrams() - before < stream.sent + 10
+    tunnel.check()  # only now, or its last packets would be counted above
     assert iperf(client, server, SERVER_INNER, options="--bitrate 5M") > 1e6
 
 

@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 from harness import (PENSTOCK, SERVER_INNER, STOCK, Capture, Roles, Tunnel, UdpStream, ping,
-                     wait_for)
+                     wait_for, wait_reachable)
 
 V2_SERVER = "tls-crypt-v2 keys/wrap-server.key"
 V2_CLIENT = "tls-crypt-v2 keys/wrap-client.key"
@@ -108,8 +108,9 @@ def test_ten_renegotiations_lose_nothing(lab, roles, ours, theirs):
     server, client = (ours, theirs) if roles.server is PENSTOCK else (theirs, ours)
     tunnel = lab.tunnel(roles, server, client, both="tls-crypt keys/shared.key\nsndbuf 2000000\n"
                                                     "rcvbuf 2000000\ntxqueuelen 5000")
-    tunnel.check(fast=False)  # it may take several handshakes, which the block below allows for
     near, far = tunnel.client.host, tunnel.server.host
+    # No transfer: it could use up a key within one round trip, and stock keeps only two.
+    wait_reachable(near, SERVER_INNER)
     with (Capture(tunnel.stock.host) as capture, tunnel.fast_path(control=400),
           UdpStream(near, far, SERVER_INNER) as up,
           UdpStream(far, near, tunnel.client.address()) as down):
