@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <event2/event.h>
 #include <fcntl.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -150,6 +151,12 @@ static bool is_still_installed(const struct child *child)
            held.st_dev == named.st_dev && held.st_ino == named.st_ino;
 }
 
+void child_set_batched(bool batched)
+{
+    if (sched_getscheduler(0) == (batched ? SCHED_OTHER : SCHED_BATCH))
+        sched_setscheduler(0, batched ? SCHED_BATCH : SCHED_OTHER, &(struct sched_param){0});
+}
+
 static _Noreturn void become_child(const struct child *child, int channel, int output)
 {
     // Signals sent to the whole group, as a terminal's are, must leave the order of exit to us.
@@ -163,6 +170,7 @@ static _Noreturn void become_child(const struct child *child, int channel, int o
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
     prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0);
+    child_set_batched(child->batched);
     if (!child->runs_scripts) {
         setsid();
         close(STDIN_FILENO);

@@ -18,6 +18,7 @@ struct child {
     // It runs scripts, which keep our terminal and input, and whose output waits for a log that is
     // behind instead of being lost.
     bool runs_scripts;
+    bool batched; // as in child_set_batched()
     // The process has been reaped, after its last message. Not called after child_stop().
     void (*ended)(void *context);
     void (*start)(void *context); // the wait that child_retry() began is over
@@ -42,6 +43,11 @@ struct child {
 // open, so that a replacement is of the same version even if a newer one has been installed.
 int child_init(struct child *child, struct event_base *base, const char *folder);
 int child_spawn(struct child *child);
+
+// Has the calling process wait its turn when it is woken on a busy CPU, or no longer. A handshake
+// is a dozen messages between control and the supervisor, and they cost less when several have
+// gathered. Real-time and idle scheduling are left alone.
+void child_set_batched(bool batched);
 
 // Closes the channel, which tells the child to exit, and kills it if it has not after `grace_ms`.
 void child_stop(struct child *child, unsigned grace_ms);

@@ -213,8 +213,11 @@ int control_init(struct supervisor *supervisor)
     struct control *control = &supervisor->control;
     struct child *child = &control->child;
 
-    *child = (struct child){
-        .name = "penstock-control", .ended = on_ended, .start = on_retry, .context = supervisor};
+    *child = (struct child){.name = "penstock-control",
+                            .batched = supervisor->config->server.enabled,
+                            .ended = on_ended,
+                            .start = on_retry,
+                            .context = supervisor};
     if (account_sandbox(&child->sandbox, &supervisor->config->process, SANDBOX_CONTROL) < 0)
         return -EINVAL;
     if (account_sandbox(&control->files.account, &supervisor->config->process,

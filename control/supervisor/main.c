@@ -80,6 +80,7 @@ static struct msg_control_exit run_once(struct process *process, struct config *
 
     log_notice("Penstock " PENSTOCK_VERSION ", compatible with OpenVPN 2.6");
     apply_limits(&(*config)->process);
+    child_set_batched((*config)->server.enabled);
     process->commands.supervisor = &supervisor;
     if (supervisor_init(&supervisor, process, *config) == 0 &&
         (process->handover.bytes ? upgrade_resume(&supervisor, &process->handover)

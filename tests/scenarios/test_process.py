@@ -215,6 +215,8 @@ def test_children_have_no_privileges(lab):
     tunnel.check()
     assert tunnel.client.address() == "10.8.0.77"
     sanitized = "san.so" in Path(f"/proc/{tunnel.server.pid}/maps").read_text()
+    assert os.sched_getscheduler(tunnel.server.children()["control"]) == os.SCHED_BATCH
+    assert os.sched_getscheduler(tunnel.server.children()["dataplane"]) == os.SCHED_OTHER
     for pid in tunnel.server.children().values():
         assert os.readlink(f"/proc/{pid}/root") == str(lab.directory / "jail")
         assert os.getpriority(os.PRIO_PROCESS, pid) == 3
