@@ -45,6 +45,9 @@ struct management_settings {
     char state[256];
 };
 
+_Static_assert(sizeof(struct management_settings) == 288,
+               "an upgrade hands it over: see HANDOVER_VERSION");
+
 enum question_kind {
     QUESTION_HOLD,
     QUESTION_PASSWORD,

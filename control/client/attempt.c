@@ -18,6 +18,9 @@ struct saved_attempt {
     uint64_t hook_client;
 };
 
+_Static_assert(sizeof(struct saved_attempt) == 128,
+               "an upgrade hands it over: see HANDOVER_VERSION");
+
 static bool uses_tls(const struct attempt *attempt)
 {
     return attempt->control->tls;

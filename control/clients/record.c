@@ -18,6 +18,9 @@ struct client_record {
     int32_t shaper, max_routes, vlan;
 };
 
+_Static_assert(sizeof(struct client_record) == 168,
+               "an upgrade hands it over: see HANDOVER_VERSION");
+
 static void add_text(struct evbuffer *out, const char *text)
 {
     evbuffer_add(out, text ? text : "", text ? strlen(text) + 1 : 1);

@@ -19,6 +19,9 @@ struct tunnel_record {
     struct session_state session;
 };
 
+_Static_assert(sizeof(struct tunnel_record) == 1120,
+               "an upgrade hands it over: see HANDOVER_VERSION");
+
 struct saved_peer {
     STAILQ_ENTRY(saved_peer) next;
     struct msg_peer_restore restore;

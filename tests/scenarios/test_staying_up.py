@@ -36,11 +36,11 @@ def wait_renegotiation(daemon):
     wait_for(lambda: keys(daemon) > before, "a renegotiation")
 
 
-def install(folder):
+def install(folder, build=None):
     folder.mkdir(exist_ok=True)
     for name in PROGRAMS:
         (folder / name).unlink(missing_ok=True)
-        shutil.copy(program(name), folder / name)
+        shutil.copy(Path(build) / name if build else program(name), folder / name)
     return Kind("penstock", str(folder / "penstock"), True)
 
 
@@ -172,7 +172,7 @@ def test_a_bad_reload_changes_nothing_and_says_why(lab):
 
 
 def test_upgrade_moves_to_new_programs_without_a_reconnect(lab, roles):
-    installed = install(lab.directory / "bin")
+    installed = install(lab.directory / "bin", os.environ.get("PENSTOCK_EARLIER_BUILD"))
     lab.write("note", '#!/bin/sh\necho "$script_type $dev" >> notes\n', 0o755)
     scripts = "script-security 2\nup ./note\ndown ./note\n"
     serving = roles.server.is_penstock
