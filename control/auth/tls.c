@@ -10,7 +10,6 @@
 #include "control/auth/context.h"
 #include "control/auth/lean.h"
 
-// Only suites with forward secrecy and a certificate, as in OpenVPN.
 #define LIST_MAX 4096
 #define CHAIN_DEPTH_MAX 15
 #define CHAIN_BYTES_MAX (64 * 1024)

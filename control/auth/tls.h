@@ -7,6 +7,7 @@
 
 #include "control/auth/identity.h"
 
+// Only suites with forward secrecy and a certificate, as in OpenVPN.
 #define TLS_DEFAULT_CIPHERS "DEFAULT:!EXP:!LOW:!MEDIUM:!kDH:!kECDH:!DSS:!PSK:!SRP:!kRSA"
 
 struct config;

@@ -1,6 +1,7 @@
 """The control channel against stock: wrappings, TLS versions, key derivations, renegotiation."""
 
 import itertools
+import subprocess
 
 import pytest
 
@@ -9,6 +10,11 @@ from harness import (PENSTOCK, SERVER_INNER, STOCK, Capture, Roles, Tunnel, UdpS
 
 V2_SERVER = "tls-crypt-v2 keys/wrap-server.key"
 V2_CLIENT = "tls-crypt-v2 keys/wrap-client.key"
+
+needs_dhe = pytest.mark.skipif(
+    subprocess.run(["openssl", "ciphers", "DHE-RSA-AES128-GCM-SHA256"],
+                   capture_output=True).returncode != 0,
+    reason="this system's OpenSSL has no finite-field Diffie-Hellman suites")
 
 
 def key_ids(capture, outgoing):
@@ -136,9 +142,11 @@ def test_a_silent_client_that_renegotiates_misses_nothing(lab):
 @pytest.mark.parametrize("ours, shown", [
     ("tls-ciphersuites TLS-CHACHA20-POLY1305-SHA256\ntls-groups secp256r1:X448",
      r"TLSv1.3 TLS_CHACHA20_POLY1305_SHA256,.* temporary key: 256 bits EC"),
-    ("tls-version-max 1.2\ntls-cipher TLS-DHE-RSA-WITH-AES-128-GCM-SHA256",
-     " DHE-RSA-AES128-GCM-SHA256,"),
-], ids=["suite-and-group", "cipher-and-dh"])
+    ("tls-version-max 1.2\ntls-cipher TLS-ECDHE-RSA-WITH-AES-128-GCM-SHA256",
+     " ECDHE-RSA-AES128-GCM-SHA256,"),
+    pytest.param("tls-version-max 1.2\ntls-cipher TLS-DHE-RSA-WITH-AES-128-GCM-SHA256",
+                 " DHE-RSA-AES128-GCM-SHA256,", marks=needs_dhe),
+], ids=["suite-and-group", "cipher", "dh"])
 def test_choice_of_algorithms(lab, roles, ours, shown):
     lab.keys.issue("server", "server", rsa_bits=2048)
     server, client = (ours, "") if roles.server is PENSTOCK else ("", ours)
