@@ -39,8 +39,9 @@ def boot(lab):
 
 
 def check_clean_end(guest, *units):
-    guest.run(f"systemctl stop {' '.join(units)}")
+    # In turn, because under LimitNPROC the down scripts of all instances share one allowance.
     for unit in units:
+        guest.run(f"systemctl stop {unit}")
         assert guest.show(unit).items() >= {"Result": "success", "NRestarts": "0"}.items()
     assert not guest.leftovers()
     assert not guest.qemu.count("ended unexpectedly|Failed running|[Cc]annot (start|run|fork)")
