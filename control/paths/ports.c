@@ -270,6 +270,7 @@ void ports_on_state(void *context, struct ipc_message *message)
     struct port *port = &paths->ports[report->port];
     unsigned *due = &paths->answers_due[report->port];
     bool required = port->required;
+    struct path *path;
 
     // Only the answer to the latest offer counts.
     if ((*due && --*due) || port->state == PORT_FREE)
@@ -288,6 +289,9 @@ void ports_on_state(void *context, struct ipc_message *message)
         log_notice("%s: %s, %s, %u queue%s", port->about.name, port->dpdk ? "DPDK" : "AF_XDP",
                    mode_of(port), port->queue_count, port->queue_count == 1 ? "" : "s");
     port->announced = true;
+    // Paths that waited for it move now: on a busy host, the next sweep may be a second away.
+    TAILQ_FOREACH (path, &paths->all, in_sweep)
+        path_update(paths, path);
     watch_sweep_soon(paths);
 }
 

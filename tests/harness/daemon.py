@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import Any, Iterator, Mapping, Optional, Sequence
 
 from .network import Host
-from .process import PATIENCE, Process
+from .process import PATIENCE, Process, wait_for
 
 READY = "Initialization Sequence Completed"
+PORT_OPENING = "the port is not open yet"
 CHILD_DIED = r"penstock-\w+.* ended unexpectedly.*"
 SANITIZER_REPORT = r"(?:ERROR|WARNING): \w+Sanitizer.*|\S+: runtime error: .*"
 
@@ -147,6 +148,10 @@ def fast_path(*daemons: Daemon, at_least: int = 6, slow: int = 2,
     with a handshake in it, by about 20 for each.
     """
     ours = [daemon for daemon in daemons if daemon.kind.is_penstock]
+    # A peer can connect sooner than a port opens.
+    wait_for(lambda: not any(peer["path"]["reason"] == PORT_OPENING
+                             for daemon in ours for peer in daemon.status()["clients"]),
+             "the ports to open")
     before = [(daemon.packets(), daemon.host.udp_datagrams()) for daemon in ours]
     yield
     for daemon, (packets, datagrams) in zip(ours, before):

@@ -27,6 +27,11 @@ def wait_for(condition: Callable[[], Optional[T]], what: str, timeout: float = P
         pause = min(pause * 1.5, 0.2)
 
 
+def is_asleep(pid: int) -> bool:
+    """Whether a process's main thread waits for something, such as input."""
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].startswith("S")
+
+
 class Process:
     def __init__(self, name: str, command: Sequence[str], directory: Path,
                  env: Optional[Mapping[str, str]] = None) -> None:

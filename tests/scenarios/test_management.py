@@ -4,12 +4,12 @@ import base64
 import re
 import signal
 import subprocess
-from pathlib import Path
 
 import pytest
 
 from harness import PENSTOCK, READY, SERVER_INNER, STOCK, Roles, UdpStream, ping, wait_for
 from harness.management import LISTEN, Management
+from harness.process import is_asleep
 
 COMMANDS = """
     bogus | pid | state | state 1 | state 0 | state on | state off | log | log off | log x
@@ -189,9 +189,8 @@ def test_commands_that_wait_for_a_stalled_reader_cost_no_cpu(lab):
     management = Management(server, path="m")
     management.do("pid")
     management.send("help\n" * 1000 + "pid\n" * 20_000 + "quit")
-    state = Path(f"/proc/{server.children()['control']}/stat")
     wait_for(lambda: server.count("CMD 'help'") > 100, "the first replies")
-    wait_for(lambda: state.read_text().rpartition(") ")[2][0] == "S", "control to sleep")
+    wait_for(lambda: is_asleep(server.children()["control"]), "control to sleep")
     assert management.reader.read().count(b"SUCCESS: pid=") == 20_000
 
 

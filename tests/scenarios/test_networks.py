@@ -1,8 +1,14 @@
 """Outer networks that are more than one flat IPv4 cable."""
 
+import itertools
+import json
+import signal
+
 from harness import (PENSTOCK, SERVER_INNER, SERVER_OUTER, SERVER_OUTER6, STOCK, Capture, Tunnel,
-                     UdpStream, link, ping, transfer, wait_for, wait_reachable)
+                     UdpStream, link, ping, program, transfer, wait_for, wait_reachable)
+from harness.daemon import PORT_OPENING
 from harness.paths import has_xdp, wait_path
+from harness.process import is_asleep
 
 
 def test_other_traffic_on_the_interface_is_undisturbed(lab):
@@ -143,6 +149,31 @@ def test_interface_gains_queues_and_is_then_replaced(lab):
     wait_path(tunnel.server, "socket")
     link(server_host, f"{SERVER_OUTER}/24", client_host, "192.0.2.2/24")
     wait_path(tunnel.server)
+    tunnel.check(20_000)
+
+
+def test_a_peer_moves_to_its_port_as_soon_as_that_opens(lab):
+    server_host, client_host = lab.pair(queues=2)
+    client_host.run("ethtool -L eth0 tx 1")
+    server_host.run("ethtool -L eth0 rx 1")
+    tunnel = Tunnel(lab.server(PENSTOCK, server_host), lab.client(STOCK, client_host))
+    server = tunnel.server
+    wait_path(server)
+    dataplane = server.kill_child("dataplane", signal.SIGSTOP)
+    server_host.run("ethtool -L eth0 rx 2")
+    server_host.ip("link set eth0 alias changed")
+    wait_path(server, "socket", reason=PORT_OPENING)
+
+    # The supervisor wakes to find the port open, and a question about it waiting.
+    server.signal(signal.SIGSTOP)
+    server.kill_child("dataplane", signal.SIGCONT)
+    asking = lab.start(server_host, program("penstockctl"), "--pid", server.pid, "status", "--json")
+    wait_for(lambda: is_asleep(dataplane) and is_asleep(asking.pid), "both to wait")
+    server.signal(signal.SIGCONT)
+    assert asking.wait() == 0
+    answers = itertools.chain([json.loads(asking.log())], iter(server.status, None))
+    status = wait_for(lambda: (answer := next(answers))["ports"] and answer, "the port")
+    assert [peer["path"]["way"] for peer in status["clients"]] == ["af_xdp"]
     tunnel.check(20_000)
 
 
