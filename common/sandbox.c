@@ -4,7 +4,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <grp.h>
-#include <linux/capability.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -13,9 +12,9 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
+#include "common/capabilities.h"
 #include "common/log.h"
 #include "common/sandbox_filter.h"
 #include "common/util.h"
@@ -39,16 +38,16 @@ static void keep_capabilities(void)
 
 static void shed_capabilities(void)
 {
-    struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
-    struct __user_cap_data_struct held[2], kept[2] = {0};
+    struct capabilities held, kept = {0};
+    int error = capabilities_get(&held);
 
-    if (syscall(SYS_capget, &header, held) < 0) {
-        thread_error = errno;
-        return;
-    }
-    kept[0].permitted = kept[0].effective = held[0].permitted & kept_capabilities;
-    if (syscall(SYS_capset, &header, kept) < 0 || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
-        thread_error = errno;
+    kept.permitted = kept.effective = held.permitted & kept_capabilities;
+    if (!error)
+        error = capabilities_set(&kept);
+    if (!error && prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
+        error = -errno;
+    if (error)
+        thread_error = -error;
 }
 
 static void on_thread_signal(int number)

@@ -2,14 +2,13 @@
 
 #include <errno.h>
 #include <grp.h>
-#include <linux/capability.h>
 #include <pwd.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
+#include "common/capabilities.h"
 #include "common/log.h"
 #include "common/task_limit.h"
 #include "config/settings.h"
@@ -19,11 +18,10 @@
 
 static bool may_change_user(void)
 {
-    struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
-    struct __user_cap_data_struct held[2];
-    const uint32_t needed = 1U << CAP_SETUID | 1U << CAP_SETGID;
+    const uint64_t needed = 1U << CAP_SETUID | 1U << CAP_SETGID;
+    struct capabilities held;
 
-    return syscall(SYS_capget, &header, held) == 0 && (held[0].effective & needed) == needed;
+    return capabilities_get(&held) == 0 && (held.effective & needed) == needed;
 }
 
 // A user namespace may hold no user but root. `map` is /proc/self/uid_map or gid_map.

@@ -14,6 +14,8 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include "common/capabilities.h"
+
 #define MAX_LINKS 40
 #define OTHERS_WRITE (S_IWGRP | S_IWOTH)
 
@@ -142,13 +144,30 @@ static int open_outside_proc(const char *path, int flags)
     return -EACCES;
 }
 
+// Only a change away from root takes the capabilities with it, and we may be some other user.
+static int open_unprivileged(const char *path, int flags)
+{
+    struct capabilities held, lowered;
+    int fd = capabilities_get(&held);
+
+    lowered = held;
+    lowered.effective = 0;
+    if (fd == 0)
+        fd = capabilities_set(&lowered);
+    if (fd < 0)
+        return fd;
+    fd = open_outside_proc(path, flags);
+    capabilities_set(&held);
+    return fd;
+}
+
 int safe_path_open_as(const struct sandbox *account, const char *path, int flags)
 {
     int count, fd = -EACCES;
     gid_t *groups;
 
     if (!account->change_user)
-        return open_outside_proc(path, flags);
+        return open_unprivileged(path, flags);
     groups = calloc(NGROUPS_MAX, sizeof(*groups));
     count = groups ? getgroups(NGROUPS_MAX, groups) : -1;
     if (count >= 0 && setgroups(account->group_count, account->groups) == 0) {
@@ -156,7 +175,7 @@ int safe_path_open_as(const struct sandbox *account, const char *path, int flags
         setfsuid(account->uid);
         // These report no failure, but a second call gives the user that the first one left.
         if ((uid_t)setfsuid(account->uid) == account->uid)
-            fd = open_outside_proc(path, flags);
+            fd = open_unprivileged(path, flags);
         setfsuid(geteuid());
         setfsgid(getegid());
         setgroups((size_t)count, groups);

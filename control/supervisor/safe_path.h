@@ -20,8 +20,8 @@ int safe_path_resolve(struct safe_path *found, const char *path);
 // Like realpath() for a folder, but follows links and fails as safe_path_resolve() does.
 int safe_path_of_folder(char real[PATH_MAX], const char *folder);
 
-// Like open(), but returns a negative errno. It has only the rights of `account`, if we can change
-// user at all.
+// Like open(), but returns a negative errno. It has no capabilities, and only the rights of
+// `account` if we can change user at all.
 int safe_path_open_as(const struct sandbox *account, const char *path, int flags);
 
 // Opens it with our own rights where safe_path_resolve() allows, and otherwise as `account`.

@@ -56,6 +56,24 @@ def test_a_per_client_file_leads_only_to_what_the_account_can_read(lab, user):
     assert admits(lab, server, client_host) == "10.8.0.77"
 
 
+@pytest.mark.parametrize("user", ["", "user nobody"], ids=["same user", "another user"])
+def test_a_link_borrows_no_capability_from_a_daemon_that_is_not_root(lab, user):
+    host, client_host = lab.pair()
+    target = lab.write("private", FIXED, 0o600)
+    (folder(lab, "ccd", WRITER) / "client1").symlink_to(target)
+    held = "+dac_override,+net_admin,+setuid,+setgid"
+    server = lab.server(PENSTOCK, host, f"client-config-dir ccd\n{user}", prefix=[
+        "setpriv", f"--reuid={WRITER + 1}", f"--inh-caps={held}", f"--ambient-caps={held}"])
+    assert admits(lab, server, client_host) is None
+    target.chmod(0o644)
+    assert admits(lab, server, client_host) == "10.8.0.77"
+
+    # It still has them for a path that nobody else could have chosen.
+    target.chmod(0o600)
+    os.chown(lab.directory / "ccd", 0, 0)
+    assert admits(lab, server, client_host) == "10.8.0.77"
+
+
 def test_anothers_link_cannot_choose_what_counts_as_the_per_client_folder(lab):
     host, client_host = lab.pair()
     elsewhere = folder(lab, "elsewhere", 0)
