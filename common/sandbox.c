@@ -44,10 +44,22 @@ static void shed_capabilities(void)
     kept.permitted = kept.effective = held.permitted & kept_capabilities;
     if (!error)
         error = capabilities_set(&kept);
-    if (!error && prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
-        error = -errno;
     if (error)
         thread_error = -error;
+}
+
+static void shed_capabilities_for_good(void)
+{
+    shed_capabilities();
+    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
+        thread_error = errno;
+}
+
+static bool has_capabilities(void)
+{
+    struct capabilities held;
+
+    return capabilities_get(&held) < 0 || held.permitted;
 }
 
 static void on_thread_signal(int number)
@@ -105,7 +117,8 @@ static int set_context(const char *context)
 
 static int drop_privileges(const struct sandbox *sandbox, enum sandbox_role role, DIR *tasks)
 {
-    int error;
+    bool other_user = sandbox->change_user && sandbox->uid != 0 && sandbox->uid != geteuid();
+    int error = 0;
 
     if (sandbox->context[0] && (error = set_context(sandbox->context)))
         return fail("setcon", -error);
@@ -126,10 +139,13 @@ static int drop_privileges(const struct sandbox *sandbox, enum sandbox_role role
         if (setresuid(sandbox->uid, sandbox->uid, sandbox->uid) < 0)
             return fail("setuid", errno);
     }
-    // Scripts keep what their user has: root's rights without `user`, and sudo with it.
-    if (role != SANDBOX_HOOKS && (error = on_every_thread(tasks, shed_capabilities)))
-        return fail("dropping capabilities", -error);
-    return 0;
+    // Hooks keep what their user has: our rights without `user`, and sudo with it. The change of
+    // user has left the capabilities if we asked for that, or were not root.
+    if (role != SANDBOX_HOOKS)
+        error = on_every_thread(tasks, shed_capabilities_for_good);
+    else if (other_user && has_capabilities())
+        error = on_every_thread(tasks, shed_capabilities);
+    return error ? fail("dropping capabilities", -error) : 0;
 }
 
 // To report anything, a sanitizer opens files, starts processes and traces its own threads.

@@ -20,6 +20,12 @@ CHILD_DIED = r"penstock-\w+.* ended unexpectedly.*"
 SANITIZER_REPORT = r"(?:ERROR|WARNING): \w+Sanitizer.*|\S+: runtime error: .*"
 
 
+def not_root(uid: int) -> list[str]:
+    """A prefix that runs a daemon as that user, with a few of root's capabilities."""
+    held = "+dac_override,+net_admin,+setuid,+setgid"
+    return ["setpriv", f"--reuid={uid}", f"--inh-caps={held}", f"--ambient-caps={held}"]
+
+
 def program(name: str) -> Path:
     """One of Penstock's programs, in $PENSTOCK_BUILD or else build/."""
     default = Path(__file__).resolve().parents[2] / "build"

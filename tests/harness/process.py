@@ -27,9 +27,15 @@ def wait_for(condition: Callable[[], Optional[T]], what: str, timeout: float = P
         pause = min(pause * 1.5, 0.2)
 
 
+def process_status(pid: object) -> dict[str, list[str]]:
+    """The words of each line of /proc/PID/status."""
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return {name: value.split() for name, value in (line.split(":", 1) for line in lines)}
+
+
 def is_asleep(pid: int) -> bool:
     """Whether a process's main thread waits for something, such as input."""
-    return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].startswith("S")
+    return process_status(pid)["State"][0] == "S"
 
 
 class Process:

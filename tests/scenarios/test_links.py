@@ -5,6 +5,7 @@ import os
 import pytest
 
 from harness import PENSTOCK, READY, STOCK, wait_for
+from harness.daemon import not_root
 
 WRITER = 12345
 REFUSED = "Cannot read .* in client-config-dir|VERIFY ERROR"
@@ -61,9 +62,8 @@ def test_a_link_borrows_no_capability_from_a_daemon_that_is_not_root(lab, user):
     host, client_host = lab.pair()
     target = lab.write("private", FIXED, 0o600)
     (folder(lab, "ccd", WRITER) / "client1").symlink_to(target)
-    held = "+dac_override,+net_admin,+setuid,+setgid"
-    server = lab.server(PENSTOCK, host, f"client-config-dir ccd\n{user}", prefix=[
-        "setpriv", f"--reuid={WRITER + 1}", f"--inh-caps={held}", f"--ambient-caps={held}"])
+    server = lab.server(PENSTOCK, host, f"client-config-dir ccd\n{user}",
+                        prefix=not_root(WRITER + 1))
     assert admits(lab, server, client_host) is None
     target.chmod(0o644)
     assert admits(lab, server, client_host) == "10.8.0.77"

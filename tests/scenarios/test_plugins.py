@@ -1,5 +1,6 @@
 """The plugin interface: Debian's plugins, and a probe that is run under stock too."""
 
+import contextlib
 import functools
 import re
 import subprocess
@@ -9,8 +10,11 @@ from pathlib import Path
 import pytest
 
 from harness import PENSTOCK, SERVER_INNER, STOCK, UdpStream, ping, wait_for
+from harness.daemon import not_root
+from harness.process import process_status
 
 REFUSED = "AUTH_FAILED"
+CAP_IPC_LOCK = 14
 
 
 @functools.cache
@@ -25,6 +29,12 @@ def probe(lab, api, notes="notes"):
     """The directive that loads it."""
     (lab.directory / f"probe{api}.so").write_bytes(compiled_probe(api))
     return f"plugin ./probe{api}.so {notes}\n"
+
+
+def maps_of(pid):
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{pid}/maps").read_text()
+    return ""
 
 
 def log_in(lab, host, user, password, *, wait=True):
@@ -57,6 +67,23 @@ def test_a_plugin_is_called_as_stock_calls_it(lab, api):
 
     ours, stocks = calls(PENSTOCK), calls(STOCK)
     assert ours == stocks and len(ours) >= 10
+
+
+@pytest.mark.parametrize("config, prefix, kept", [
+    ("mlock", [], 1 << CAP_IPC_LOCK), ("", not_root(12346), 0)], ids=["mlock", "not root"])
+def test_plugins_and_scripts_give_up_capabilities_with_the_user(lab, config, prefix, kept):
+    server_host, client_host = lab.pair()
+    lab.directory.chmod(0o777)
+    lab.write("connect", "#!/bin/sh\ngrep -E '^(CapPrm|NoNewPrivs)' /proc/$$/status >seen\n", 0o755)
+    lab.server(PENSTOCK, server_host, probe(lab, 3) + "user nobody\nscript-security 2\n"
+               f"client-connect connect\n{config}", prefix=prefix)
+    log_in(lab, client_host, "client1", "good")
+    (plugin,) = [process_status(pid) for pid in server_host.pids()
+                 if "probe3.so" in maps_of(pid)]
+    assert plugin["Uid"] == ["65534"] * 4 and int(plugin["CapPrm"][0], 16) == kept
+    # A script may still use sudo.
+    assert (lab.directory / "seen").read_text().split() == [
+        "CapPrm:", "0" * 16, "NoNewPrivs:", *process_status("self")["NoNewPrivs"]]
 
 
 def test_every_deferred_plugin_must_accept(lab):

@@ -14,6 +14,7 @@ import pytest
 from harness import (PENSTOCK, READY, SERVER_INNER, STOCK, Roles, ping, program, wait_for,
                      wait_reachable)
 from harness.lab import SERVER_DEFAULTS
+from harness.process import process_status
 
 UNIT_CAPABILITIES = ("-all,+ipc_lock,+net_admin,+net_bind_service,+net_raw,+setgid,+setuid,"
                      "+setpcap,+sys_chroot,+dac_override,+audit_write")
@@ -22,11 +23,6 @@ UNIT_CAPABILITIES = ("-all,+ipc_lock,+net_admin,+net_bind_service,+net_raw,+setg
 def host_state(host):
     links = {link["ifname"]: "xdp" in link for link in host.ip_json("link show")}
     return links, sorted(host.routes()), sorted(host.routes(6))
-
-
-def process_status(pid):
-    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
-    return {name: value.split() for name, value in (line.split(":", 1) for line in lines)}
 
 
 def datagram_listener(path):
