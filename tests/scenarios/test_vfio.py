@@ -2,7 +2,7 @@
 
 import json
 
-from harness import PENSTOCK, SERVER_INNER, STOCK, ping, wait_for, wait_reachable
+from harness import PENSTOCK, READY, SERVER_INNER, STOCK, ping, wait_for, wait_reachable
 from harness.daemon import merge_config
 from harness.guest import GUEST_PATIENCE, Guest
 from harness.lab import SERVER_DEFAULTS
@@ -40,14 +40,11 @@ def download(host, address):
         return connection.makefile("rb").read().partition(b"\r\n\r\n")[2]
 
 
-def carry_traffic(lab, host, server, address):
+def check_tunnel(lab, host, server):
     payload = (lab.directory / "payload").read_bytes()
-    wait_reachable(host, address, GUEST_PATIENCE)
-    assert download(host, address) == payload
-
-    client = lab.client(STOCK, host, f"remote {address}", wait=False)
-    client.wait_ready(timeout=GUEST_PATIENCE)
     wait_reachable(host, SERVER_INNER, GUEST_PATIENCE)
+    wait_for(lambda: all(peer["path"]["way"] == "dpdk" for peer in server.status()["clients"]),
+             "the peer to be on its port", GUEST_PATIENCE)
     before = server.status()["ways"]
     assert ping(host, SERVER_INNER, size=1300, timeout=30)
     assert download(host, SERVER_INNER) == payload
@@ -56,7 +53,15 @@ def carry_traffic(lab, host, server, address):
         moved = {way: after[way][direction]["packets"] - before[way][direction]["packets"]
                  for way in after}
         assert moved["fast"] >= at_least and moved["socket"] <= 2, moved
-    client.stop()
+
+
+def connect(lab, host, server, address):
+    wait_reachable(host, address, GUEST_PATIENCE)
+    assert download(host, address) == (lab.directory / "payload").read_bytes()
+    client = lab.client(STOCK, host, f"remote {address}", wait=False)
+    client.wait_ready(timeout=GUEST_PATIENCE)
+    check_tunnel(lab, host, server)
+    return client
 
 
 def test_bind_carry_traffic_and_unbind(lab):
@@ -87,8 +92,18 @@ def test_bind_carry_traffic_and_unbind(lab):
     assert "net_e1000_em, 1 queue(s), receive interrupts, checksums in the device" in server.log()
     assert "net_virtio, 2 queue(s), receive interrupts" in server.log()
     # Only over IPv6 does the NIC have to fill in the UDP checksum.
-    for address in ("2001:db8::1", "198.51.100.1"):
-        carry_traffic(lab, host, server, address)
+    connect(lab, host, server, "2001:db8::1").stop()
+    client = connect(lab, host, server, "198.51.100.1")
+
+    # Only one process at a time can hold a NIC, so each new dataplane waits for the old one's end.
+    guest.ctl(f"--pid {server.pid} upgrade")
+    check_tunnel(lab, host, server)
+    guest.run(f"kill -KILL {server.status()['processes']['dataplane']['pid']}")
+    server.wait_log("net_virtio, 2 queue(s)", 3)
+    check_tunnel(lab, host, server)
+    assert client.count(READY) == 1
+    client.stop()
+    wait_reachable(host, "192.0.2.1", GUEST_PATIENCE)
 
     host.ip("link set tap0 mtu 9000", "link set tap1 mtu 9000")
     guest.run("ip link set wan0 mtu 9000; ip link set wan1 mtu 9000")
