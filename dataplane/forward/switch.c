@@ -62,6 +62,13 @@ static int strip_tag(struct rte_mbuf *mbuf)
     return vlan;
 }
 
+// A client may not choose its VLAN. An 802.1ad tag counts too: Linux skips one whose id is 0, and
+// obeys the tag behind it.
+static bool accept_from_peer(struct rte_mbuf *mbuf)
+{
+    return strip_tag(mbuf) == 0 && load_be16(packet_data(mbuf) + AT_ETHER_TYPE) != ETH_P_8021AD;
+}
+
 static void to_host(struct worker *worker, struct rte_mbuf *mbuf, unsigned vlan)
 {
     enum vlan_mode mode = dataplane.settings.vlan_mode;
@@ -116,7 +123,7 @@ void switch_from_peer(struct worker *worker, const struct peer *peer, struct rte
         egress_host(worker, mbuf);
         return;
     }
-    if (dataplane.settings.vlan_mode != VLAN_OFF && strip_tag(mbuf) != 0) {
+    if (dataplane.settings.vlan_mode != VLAN_OFF && !accept_from_peer(mbuf)) {
         worker_drop(worker, mbuf, DROP_VLAN);
         return;
     }

@@ -90,6 +90,20 @@ def test_vlans_keep_clients_apart_and_are_tagged_towards_the_host(lab, kind):
     assert not seen(host, b"hopping") and not seen(at_a, b"hopping")
 
 
+def test_a_service_tag_takes_no_client_into_another_vlan(lab):
+    """Linux skips an 802.1ad tag whose id is 0, and obeys the 802.1Q tag behind it."""
+    server, (client,) = start(lab, "vlan-tagging\nvlan-accept all\nvlan-pvid 10", 1)
+    service, priority = b"\x88\xa8\0\0", b"\x81\x00\0\0"
+    tagged = frame(BROADCAST, mac(1), b"hopping", vlan=20)
+    hidden = [tagged[:12] + tags + tagged[12:] for tags in (service, priority + service)]
+    wait_reachable(client.host, SERVER_INNER)
+    with Capture(server.host, "tap0") as host:
+        inject(client.host, *hidden, frame(BROADCAST, mac(1), b"priority", vlan=0), device="tap0")
+        wait_for(lambda: seen(host, b"priority"), "the frame that has only a priority")
+    assert not seen(host, b"hopping")
+    assert server.drops("vlan") == len(hidden)
+
+
 def test_stale_routes_check_forgets_a_silent_address(lab):
     server, (client,) = start(lab, STATUS + "stale-routes-check 3 1", 1)
 
