@@ -33,6 +33,8 @@ void keys_export(const struct peer_record *record);
 // Returns DROP_NONE once the peer owns the frame's source.
 enum drop macs_learn(struct peer_record *record, const struct rte_mbuf *frame);
 void macs_tick(struct peer_record *record, uint64_t now_ms);
+// Both drop all of a peer's addresses. The first is for a peer that stays, and tells control.
+void macs_expire(struct peer_record *record);
 void macs_forget(struct peer_record *record);
 
 // devices.c

@@ -22,6 +22,13 @@ static void entry_release(struct peer_record *owner, struct mac_entry *entry)
     reclaim_defer(free, entry);
 }
 
+static void entry_expire(struct peer_record *owner, struct mac_entry *entry)
+{
+    report(&entry->key, (struct peer_ref){entry->owner.slot, 0});
+    table_delete(dataplane.macs, &entry->key);
+    entry_release(owner, entry);
+}
+
 enum drop macs_learn(struct peer_record *record, const struct rte_mbuf *frame)
 {
     struct mac_key key = switch_source_key(&record->draft, frame);
@@ -57,12 +64,15 @@ void macs_tick(struct peer_record *record, uint64_t now_ms)
 
     for (struct mac_entry *entry = LIST_FIRST(&record->macs); entry && stale_ms; entry = next) {
         next = LIST_NEXT(entry, next);
-        if (counter_get(&entry->seen_ms) + stale_ms < now_ms) {
-            report(&entry->key, (struct peer_ref){entry->owner.slot, 0});
-            table_delete(dataplane.macs, &entry->key);
-            entry_release(record, entry);
-        }
+        if (counter_get(&entry->seen_ms) + stale_ms < now_ms)
+            entry_expire(record, entry);
     }
+}
+
+void macs_expire(struct peer_record *record)
+{
+    while (!LIST_EMPTY(&record->macs))
+        entry_expire(record, LIST_FIRST(&record->macs));
 }
 
 void macs_forget(struct peer_record *record)

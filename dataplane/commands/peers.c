@@ -132,6 +132,8 @@ static bool apply_settings(struct peer_record *record, struct msg_peer settings)
         record->hop = (struct next_hop){.port = PORT_NONE};
     if (moved)
         leave_endpoint(record);
+    if (settings.vlan != current->vlan)
+        macs_expire(record);
     settings.nat_count = RTE_MIN(settings.nat_count, (uint32_t)MAX_NAT_RULES);
     *current = settings;
     if (!settings.stream && ip_is_set(&settings.remote.addr) &&

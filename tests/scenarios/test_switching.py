@@ -104,6 +104,29 @@ def test_a_service_tag_takes_no_client_into_another_vlan(lab):
     assert server.drops("vlan") == len(hidden)
 
 
+def test_a_client_that_a_reload_moves_leaves_its_addresses_in_no_earlier_vlan(lab):
+    lab.write("ccd/client1", "vlan-pvid 20\n")
+    server, (client,) = start(lab, STATUS + "client-config-dir ccd\nvlan-tagging\nvlan-pvid 10", 1)
+
+    def listed():
+        return {row["Virtual Address"] for row in status_rows(read_status(server), "ROUTING_TABLE")}
+
+    def is_learned(vlan):
+        inject(client.host, frame(BROADCAST, mac(1), b"hello"), device="tap0")
+        return f"{mac(1).hex(':')}@{vlan}" in listed()
+
+    wait_for(lambda: is_learned(20), "the address in its first VLAN")
+    lab.write("ccd/client1", "vlan-pvid 30\n")
+    server.ctl("reload")
+    wait_for(lambda: is_learned(30), "the address in its second VLAN")
+    with Capture(client.host, "tap0") as at_client:
+        inject(server.host, frame(mac(1), mac(8), b"to-20", vlan=20),
+               frame(mac(1), mac(8), b"to-30", vlan=30), device="tap0")
+        wait_for(lambda: seen(at_client, b"to-30"), "the frame of its new VLAN")
+    assert not seen(at_client, b"to-20")
+    assert not any(address.endswith("@20") for address in listed())
+
+
 def test_stale_routes_check_forgets_a_silent_address(lab):
     server, (client,) = start(lab, STATUS + "stale-routes-check 3 1", 1)
 
