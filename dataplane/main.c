@@ -17,6 +17,7 @@
 #include "dataplane/forward/routes.h"
 #include "dataplane/forward/switch.h"
 #include "dataplane/forward/table.h"
+#include "dataplane/huge_page.h"
 #include "dataplane/reclaim.h"
 
 #define SPARE_ENTRIES 1024
@@ -25,7 +26,6 @@
 #define HUGE_HEAP_PEERS 2048
 #define HEAP_PER_PEER 8192
 #define HEAP_MAX (512UL << 20)
-#define HUGE_PAGE (2UL << 20)
 #define POOL_WARNING_MS 60000
 #define TIMER_SLACK_NS 1000 // the default of 50 us would stretch every nap
 

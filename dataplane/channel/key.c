@@ -5,8 +5,8 @@
 
 #include "dataplane/channel/epoch.h"
 #include "dataplane/channel/fragment.h"
+#include "dataplane/huge_page.h"
 
-#define HUGE_PAGE (2UL << 20)
 #define PACKET_ID_WORN 0xff000000U
 
 // Keys lie together on huge pages, which spares each packet a TLB miss when peers are many, and

@@ -10,8 +10,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "dataplane/huge_page.h"
+
 #define POOL_TYPE "penstock"
-#define HUGE_PAGE (2UL << 20)
 #define SMALL_CACHE 256
 #define LARGE_CACHE 32
 #define LARGE_STRIDE (65536UL + 35UL * CACHE_LINE) // an odd number of cache lines
