@@ -34,8 +34,10 @@ void tls_end(struct certificate_chain *chain);
 // OpenSSL's callback for a peer's chain.
 int verify_chain(X509_STORE_CTX *store, void *context);
 // The checks that wait for the event loop, once TLS is up. Fills in `identity` but for the
-// username. Returns 0, or -EACCES with the chain's `failure` set.
-int verify_finish(struct certificate_chain *chain, struct identity *identity);
+// username. The revocation lists are those of `current`, which a reload may have put in the place
+// of the chain's context. Returns 0, or -EACCES with the chain's `failure` set.
+int verify_finish(struct certificate_chain *chain, struct tls_context *current,
+                  struct identity *identity);
 
 // The name by x509-username-field. Returns 0, -ENOENT, or -EINVAL if it is too long or has a NUL.
 int certificate_name(X509 *certificate, const struct config_strings *fields,

@@ -164,7 +164,8 @@ static void note_serial(struct identity_serial *serial, X509 *certificate)
     }
 }
 
-int verify_finish(struct certificate_chain *chain, struct identity *identity)
+int verify_finish(struct certificate_chain *chain, struct tls_context *current,
+                  struct identity *identity)
 {
     const struct config_tls *config = &chain->context->config->tls;
     int length = (int)certificate_chain_length(chain);
@@ -177,11 +178,12 @@ int verify_finish(struct certificate_chain *chain, struct identity *identity)
         chain_refuse(chain, 0, NULL, "the peer showed no certificate");
         return -EACCES;
     }
-    issuers_refresh(&chain->context->issuers, config);
+    issuers_refresh(&current->issuers, &current->config->tls);
     for (int depth = 0; depth < length; depth++) {
         X509 *certificate = sk_X509_value(chain->certificates, depth);
         X509 *issuer = sk_X509_value(chain->certificates, depth + 1 < length ? depth + 1 : depth);
-        const char *fault = issuers_check(&chain->context->issuers, config, certificate, issuer);
+        const char *fault =
+            issuers_check(&current->issuers, &current->config->tls, certificate, issuer);
 
         if (fault) {
             chain_refuse(chain, depth, certificate, fault);

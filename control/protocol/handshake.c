@@ -171,7 +171,7 @@ static enum progress take_certificate(struct session *session)
     const struct identity *locked = &session->state.identity;
     struct identity identity;
 
-    if (verify_finish(&stream->chain, &identity) != 0) {
+    if (verify_finish(&stream->chain, session->params->tls, &identity) != 0) {
         stream->reason = "certificate verify failed";
         return stream_failed(session);
     }

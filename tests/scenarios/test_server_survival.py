@@ -223,6 +223,23 @@ def test_a_reload_reads_per_client_files_where_the_new_configuration_says(lab):
     assert not tunnel.client.count("process restarting")
 
 
+def test_a_handshake_that_began_before_a_reload_meets_its_revocation_list(lab):
+    host, router, client_host = lab.routed()
+    server = lab.server(PENSTOCK, host, "tls-timeout 1")
+    router.drop_forwarded(f"ip saddr {SERVER_OUTER} meta l4proto udp @th,64,5 4")
+    client = lab.client(STOCK, client_host, wait=False)
+    wait_for(lambda: re.search("packets [1-9]", router.run("nft", "list", "ruleset").stdout),
+             "the server to begin TLS")
+
+    lab.keys.revoke("client1")
+    with server.config_file.open("a") as config:
+        config.write("crl-verify keys/crl.pem\n")
+    server.ctl("reload")
+    router.drop_forwarded(None)
+    outcome = server.wait_log("certificate revoked|Peer Connection Initiated")
+    assert outcome[0] == "certificate revoked" and not client.count("PUSH_REPLY")
+
+
 def test_a_server_out_of_descriptors_says_so_and_recovers(lab):
     host, client_host = lab.pair()
     server = lab.server(PENSTOCK, host, "proto tcp-server")
