@@ -179,6 +179,13 @@ static enum outcome check_room(struct instance *instance)
 
 static enum outcome read_file(struct instance *instance)
 {
+    // There may have been a reload since its first packet.
+    struct config *config = config_copy(instance->server->control->config, 0);
+
+    if (!config)
+        return out_of_memory(instance);
+    config_free(instance->config);
+    instance->tunnel->config = instance->config = config;
     return judge_file(instance, settings_apply_file(instance, instance->config));
 }
 

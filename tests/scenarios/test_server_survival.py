@@ -240,6 +240,23 @@ def test_a_handshake_that_began_before_a_reload_meets_its_revocation_list(lab):
     assert outcome[0] == "certificate revoked" and not client.count("PUSH_REPLY")
 
 
+def test_a_login_that_began_before_a_reload_meets_its_per_client_files(lab):
+    lab.write("check", "#!/bin/sh\ntouch asked\nuntil [ -e go ]; do sleep 0.1; done\n", 0o755)
+    lab.write("alice", "alice\nsecret\n", 0o600)
+    host, client_host = lab.pair()
+    server = lab.server(PENSTOCK, host, "script-security 3\nauth-user-pass-verify ./check via-env")
+    client = lab.client(STOCK, client_host, "auth-user-pass alice", wait=False)
+    wait_for((lab.directory / "asked").exists, "the password to be checked")
+
+    lab.write("ccd/client1", "disable\n")
+    with server.config_file.open("a") as config:
+        config.write("client-config-dir ccd\n")
+    server.ctl("reload")
+    lab.write("go", "")
+    assert client.wait_log("AUTH_FAILED|PUSH_REPLY")[0] == "AUTH_FAILED"
+    assert server.count("due to 'disable' directive")
+
+
 def test_a_server_out_of_descriptors_says_so_and_recovers(lab):
     host, client_host = lab.pair()
     server = lab.server(PENSTOCK, host, "proto tcp-server")
