@@ -61,6 +61,7 @@ int passwords_open(struct server *server)
 int passwords_start(struct server *server)
 {
     const struct config *config = server->control->config;
+    struct instance *instance;
 
     // Only now is it known what the plugins do.
     if (!passwords_are_required(server) && (config->tls.verify_client_cert != CLIENT_CERT_REQUIRE ||
@@ -73,6 +74,10 @@ int passwords_start(struct server *server)
     if (config->login.gen_token && !config->login.token_secret.data)
         state_save(server->control, STATE_TOKEN_SECRET, 0, true, server->tokens.secret,
                    sizeof(server->tokens.secret), -1);
+    // These are an earlier process's clients. How old their tokens are is not known.
+    TAILQ_FOREACH (instance, &server->instances, next)
+        if (!instance->retired)
+            passwords_renew_later(instance, 2);
     return 0;
 }
 

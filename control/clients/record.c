@@ -104,7 +104,6 @@ static int restore(struct instance *instance, const struct tunnel_saved *saved)
     instance->since = (time_t)saved->restore->record.connected_since;
     instance->pushed = instance->connected = true;
     instance->announced = instance->config->management.client_auth;
-    passwords_renew_later(instance, 2); // how old its token is, is not known
     restore_settings(instance, client);
     error = tunnel_restore(instance->tunnel, &instance->server->params, saved);
     if (!error)

@@ -2,9 +2,11 @@
 
 import contextlib
 import functools
+import os
 import re
 import subprocess
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -223,6 +225,23 @@ def test_a_plugin_hears_of_a_client_that_a_later_script_refuses(lab):
     assert_refused(lab, client_host, "client1", "good")
     wait_for(lambda: "hook 7 uid=0 name=client1" in (lab.directory / "notes").read_text(),
              "the plugin's client-disconnect")
+
+
+def test_tokens_are_renewed_after_an_upgrade_in_which_the_plugin_loads_last(lab):
+    host, client_host = lab.pair()
+    server = lab.server(PENSTOCK, host, probe(lab, 3) + "auth-gen-token 0 10")
+    client = log_in(lab, client_host, "alice", "good")
+    notes = lab.directory / "notes"
+    notes.unlink()
+    os.mkfifo(notes)  # the plugin cannot open it until somebody reads
+
+    with ThreadPoolExecutor() as pool:
+        upgrade = pool.submit(server.ctl, "upgrade")
+        server.wait_log("IFCONFIG POOL", 2)
+        with notes.open("r+b", buffering=0):
+            upgrade.result()
+            client.wait_log("PUSH_REPLY,auth-token", client.count("PUSH_REPLY,auth-token") + 1)
+            server.stop()
 
 
 def test_a_plugin_that_checks_no_password_cannot_replace_certificates(lab):
