@@ -149,10 +149,23 @@ static void on_tls_final(void *arg, bool accepted, const char *text)
     }
 }
 
+// New names at each renegotiation would fill the set, and no hook runs with a full one.
+static void replace_peer_info(struct variables *variables, const char *info)
+{
+    struct variables kept = {.failed = variables->failed};
+
+    for (const char *entry = NULL; (entry = variables_next(variables, entry));)
+        if (strncmp(entry, "IV_", 3) != 0 && strncmp(entry, "UV_", 3) != 0)
+            variables_merge(&kept, entry, strlen(entry));
+    variables_clear(variables);
+    *variables = kept;
+    variables_add_peer_info(variables, info);
+}
+
 void tunnel_check_login(struct tunnel *tunnel)
 {
     if (tunnel_is_watched(tunnel))
-        variables_add_peer_info(&tunnel->variables, session_peer(tunnel->session)->info);
+        replace_peer_info(&tunnel->variables, session_peer(tunnel->session)->info);
     // On a server this hook comes after the password's, as a step of the login.
     if (tunnel->config->server.enabled || !hooks_want(tunnel->control->hooks, HOOK_TLS_FINAL)) {
         on_tls_final(tunnel, true, "");

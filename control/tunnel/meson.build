@@ -5,3 +5,5 @@ tunnel_sources = one_tunnel + files('tunnels.c')
 unit_tests += [['tunnel_deadline', declare_dependency(sources: one_tunnel,
                                                       dependencies: [hooks, session_pair],
                                                       link_args: '-Wl,--wrap=clock_gettime')]]
+unit_tests += [['tunnel_bounds', declare_dependency(sources: one_tunnel,
+                                                    dependencies: [hooks, session_pair])]]

@@ -1,0 +1,85 @@
+// What adds up over a long life: a peer's variables.
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+
+#include <cmocka.h>
+#include <event2/event.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "control/tunnel/tunnels.h"
+#include "tests/unit/session_pair.h"
+
+static struct control control;
+
+int udp_send(struct control *unused, const void *data, size_t size, const struct endpoint *to,
+             const struct endpoint *from)
+{
+    return 0;
+}
+
+bool udp_is_open(const struct control *unused)
+{
+    return true;
+}
+
+static void on_login(struct tunnel *tunnel, uint32_t attempt)
+{
+}
+
+static const struct tunnel_ops ops = {.login = on_login};
+
+static int open_control(void **state)
+{
+    control = (struct control){.base = event_base_new()};
+    control.tunnels = calloc(1, sizeof(*control.tunnels));
+    return 0;
+}
+
+static int close_control(void **state)
+{
+    event_base_free(control.base);
+    free(control.tunnels);
+    return 0;
+}
+
+// No hook runs with a set that has overflowed, not even client-disconnect.
+static void renegotiations_do_not_pile_up_peer_info(void **state)
+{
+    struct pair *pair = pair_open("script-security 2\nclient-disconnect /bin/true\n", "");
+    struct tunnel *tunnel = tunnel_new(&control, pair->server.config, &ops, NULL);
+    char info[8192], *own_info = pair->client.params.info;
+
+    pair->client.params.info = info;
+    variables_set(&tunnel->variables, "username", "alice");
+    for (unsigned key = 1; key <= 12; key++) {
+        for (int line = 0, at = 0; line < 32; line++)
+            at += snprintf(info + at, sizeof(info) - at, "%s_%u_%d=%0200d\n",
+                           line % 2 ? "IV" : "UV", key, line, 0);
+        session_renegotiate(pair->client.session);
+        pair_run(pair, 70000);
+        assert_int_equal(pair->server.logins, key);
+        tunnel->session = pair->server.session;
+        tunnel_check_login(tunnel);
+    }
+    assert_false(tunnel->variables.failed);
+    assert_non_null(variables_get(&tunnel->variables, "IV_12_31"));
+    assert_null(variables_get(&tunnel->variables, "UV_11_0"));
+    assert_null(variables_get(&tunnel->variables, "IV_11_1"));
+    assert_string_equal(variables_get(&tunnel->variables, "username"), "alice");
+
+    tunnel->session = NULL;
+    tunnel_free(tunnel);
+    pair->client.params.info = own_info;
+    pair_close(pair);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(renegotiations_do_not_pile_up_peer_info),
+    };
+
+    return cmocka_run_group_tests(tests, open_control, close_control);
+}
