@@ -204,6 +204,16 @@ static int read_endpoints(struct msg_peer *peer, int fd)
     return endpoint_from_sockaddr(&peer->local, &local, local_size);
 }
 
+static uint32_t take_stream_number(struct control *control)
+{
+    uint32_t *last = &control->tunnels->last_stream;
+
+    do
+        ++*last;
+    while (*last == 0 || tunnel_find_stream(control, *last));
+    return *last;
+}
+
 int tunnel_use_stream(struct tunnel *tunnel, int fd)
 {
     struct control *control = tunnel->control;
@@ -213,7 +223,7 @@ int tunnel_use_stream(struct tunnel *tunnel, int fd)
     if (!error && ipc_is_congested(control->ipc))
         error = -ENOBUFS;
     if (!error) {
-        struct msg_stream stream = {.stream = ++control->tunnels->last_stream};
+        struct msg_stream stream = {.stream = take_stream_number(control)};
 
         tunnel->peer.stream = stream.stream;
         error = tunnel_index_stream(tunnel);

@@ -1,4 +1,4 @@
-// What adds up over a long life: a peer's variables.
+// What adds up over a long life: a peer's variables, and the numbers of TCP streams.
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -7,6 +7,8 @@
 #include <event2/event.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/socket.h>
+#include <unistd.h>
 
 #include "control/tunnel/tunnels.h"
 #include "tests/unit/session_pair.h"
@@ -75,10 +77,44 @@ static void renegotiations_do_not_pile_up_peer_info(void **state)
     pair_close(pair);
 }
 
+static struct tunnel *tunnel_with_stream(void)
+{
+    struct tunnel *tunnel = tunnel_new(&control, NULL, &ops, NULL);
+    struct endpoint address = {.addr = ip_from_v4(0xc0000202), .port = 40000};
+
+    tunnel_use_udp(tunnel, &address, &address);
+    assert_int_equal(tunnel_use_stream(tunnel, socket(AF_UNIX, SOCK_STREAM, 0)), 0);
+    return tunnel;
+}
+
+// The supervisor ends a control process that gives a stream the number 0, or one that is in use.
+static void stream_numbers_wrap_around_those_in_use(void **state)
+{
+    int ends[2];
+
+    assert_int_equal(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends), 0);
+    control.ipc = ipc_open(control.base, ends[0], NULL, NULL);
+
+    struct tunnel *oldest = tunnel_with_stream();
+
+    control.tunnels->last_stream = UINT32_MAX;
+
+    struct tunnel *newest = tunnel_with_stream();
+
+    assert_int_equal(oldest->peer.stream, 1);
+    assert_int_equal(newest->peer.stream, 2);
+    assert_ptr_equal(tunnel_find_stream(&control, 2), newest);
+    tunnel_free(oldest);
+    tunnel_free(newest);
+    ipc_close(control.ipc);
+    close(ends[1]);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(renegotiations_do_not_pile_up_peer_info),
+        cmocka_unit_test(stream_numbers_wrap_around_those_in_use),
     };
 
     return cmocka_run_group_tests(tests, open_control, close_control);
