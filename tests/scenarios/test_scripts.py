@@ -2,6 +2,7 @@
 
 import os
 import re
+import resource
 import shutil
 import signal
 from pathlib import Path
@@ -9,7 +10,9 @@ from pathlib import Path
 import pytest
 
 from harness import PENSTOCK, SERVER_INNER, STOCK, Roles, UdpStream, ping, wait_for
+from harness.daemon import not_root
 
+SPARE_USER = 12347
 DEVICE_SCRIPTS = "script-security 2\n" + "".join(
     f'{name} "./note \'my argument\'"\n' for name in ["up", "route-up", "route-pre-down", "down"])
 PUSHES = """
@@ -238,3 +241,23 @@ def test_a_returning_client_waits_for_its_own_farewell(lab):
     lab.client(STOCK, tunnel.client.host, "dev tun1")
     tunnel.server.stop()
     assert (lab.directory / "order").read_text() == "client-connect\nclient-disconnect\n" * 2
+
+
+def test_a_script_that_waits_for_room_still_gets_the_password(lab):
+    server_host, client_host = lab.pair()
+    scratch = lab.directory / "tmp"
+    scratch.mkdir()
+    lab.write("check", '#!/bin/sh\necho $(cat "$1") ${password-withheld} > seen\n', 0o755)
+    lab.write("login", "alice\ns3cret\n", 0o600)
+    server = lab.server(PENSTOCK, server_host, "script-security 3\ntmp-dir tmp\n"
+                        "auth-user-pass-verify check via-file", prefix=not_root(SPARE_USER))
+    set_limit = ["setpriv", f"--reuid={SPARE_USER}", "prlimit", "--pid", server.children()["hooks"]]
+    server_host.run(*set_limit, "--nproc=1:")
+    client = lab.client(STOCK, client_host, "auth-user-pass login", wait=False)
+
+    # Each try makes four files, and removes them when it cannot fork.
+    changes = set()
+    wait_for(lambda: changes.add(scratch.stat().st_mtime_ns) or len(changes) > 9, "a second try")
+    server_host.run(*set_limit, f"--nproc={resource.getrlimit(resource.RLIMIT_NPROC)[0]}:")
+    client.wait_ready()
+    assert (lab.directory / "seen").read_text() == "alice s3cret withheld\n"

@@ -95,7 +95,7 @@ bool step_is_privileged(const struct call *call);
 
 // spawn.c. The child is the leader of a process group. Both return its id or a negative errno.
 pid_t spawn_script(const struct sandbox *sandbox, const char *const *argv,
-                   const struct variables *variables);
+                   const struct variables *variables, bool with_password);
 pid_t spawn_plugin_host(int channel);
 
 // plugins.c: one process for each plugin, and the queue in front of it.

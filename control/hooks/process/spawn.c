@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
@@ -33,7 +34,7 @@ static void restore_signals(void)
 }
 
 static _Noreturn void run_script(const struct sandbox *sandbox, const char *const *argv,
-                                 const struct variables *variables)
+                                 const struct variables *variables, bool with_password)
 {
     // No variable is shorter than "a=" and its NUL.
     const char **envp = (const char **)calloc(variables->size / 3 + 1, sizeof(*envp)),
@@ -43,8 +44,9 @@ static _Noreturn void run_script(const struct sandbox *sandbox, const char *cons
     closefrom(STDERR_FILENO + 1);
     if (envp == NULL || sandbox_enter(sandbox, SANDBOX_HOOKS) < 0)
         _exit(STATUS_NOT_RUN);
-    for (size_t i = 0; (entry = variables_next(variables, entry)) != NULL; i++)
-        envp[i] = entry;
+    for (size_t i = 0; (entry = variables_next(variables, entry)) != NULL;)
+        if (with_password || strncmp(entry, "password=", strlen("password=")) != 0)
+            envp[i++] = entry;
     execve(argv[0], (char *const *)argv, (char *const *)envp);
     log_error("cannot run %s: %s%s", argv[0], strerror(errno),
               errno == ENOEXEC || errno == ENOENT ? " (check its #! line, and its line ends)" : "");
@@ -52,12 +54,12 @@ static _Noreturn void run_script(const struct sandbox *sandbox, const char *cons
 }
 
 pid_t spawn_script(const struct sandbox *sandbox, const char *const *argv,
-                   const struct variables *variables)
+                   const struct variables *variables, bool with_password)
 {
     pid_t pid = fork_leader();
 
     if (pid == 0)
-        run_script(sandbox, argv, variables);
+        run_script(sandbox, argv, variables, with_password);
     return pid;
 }
 

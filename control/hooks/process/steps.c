@@ -38,7 +38,6 @@ static bool make_file(struct call *call, enum call_file which, const char *varia
     return true;
 }
 
-// The script is the last step, so the password can go.
 static bool prepare_password(struct call *call)
 {
     const struct config_hooks *hooks = &call->process->config->hooks;
@@ -57,8 +56,6 @@ static bool prepare_password(struct call *call)
         explicit_bzero(text, (size_t)size);
         free(text);
     }
-    if (call->plugin == NULL && (hooks->password_via_file || hooks->script_security < 3))
-        variables_set(&call->variables, "password", NULL);
     return good && make_file(call, FILE_RESULT, "auth_control_file", NULL, 0) &&
            make_file(call, FILE_PENDING, "auth_pending_file", NULL, 0) &&
            make_file(call, FILE_REASON, "auth_failed_reason_file", NULL, 0);
@@ -132,12 +129,13 @@ static void wait_for_room(struct call *call)
 static bool start_script(struct call *call, const struct config_command *command)
 {
     struct process *process = call->process;
+    const struct config_hooks *hooks = &process->config->hooks;
     const struct sandbox privileged = {.parent_pid = process->sandbox.parent_pid};
     const char *argv[TEXT_MAX_WORDS + HOOK_MAX_ARGUMENTS + 2] = {0};
     unsigned count = command->argc;
     pid_t pid = -EAGAIN;
 
-    if (process->config->hooks.script_security < 2) {
+    if (hooks->script_security < 2) {
         log_warning("WARNING: External program may not be called unless '--script-security 2' or "
                     "higher is enabled: %s",
                     command->where);
@@ -150,7 +148,8 @@ static bool start_script(struct call *call, const struct config_command *command
         argv[count] = call->files[FILE_DATA].name;
     if (process->script_count < process->most_scripts)
         pid = spawn_script(step_is_privileged(call) ? &privileged : &process->sandbox, argv,
-                           &call->variables);
+                           &call->variables,
+                           !hooks->password_via_file && hooks->script_security >= 3);
     if (pid == -EAGAIN) {
         wait_for_room(call);
         return true;
@@ -159,6 +158,8 @@ static bool start_script(struct call *call, const struct config_command *command
         log_error("cannot start %s: %s", argv[0], strerror(-pid));
         return false;
     }
+    // The last step has begun, so the password can go.
+    variables_set(&call->variables, "password", NULL);
     call->state = CALL_SCRIPT;
     call->pid = pid;
     process->script_count++;
