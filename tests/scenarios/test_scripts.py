@@ -261,3 +261,20 @@ def test_a_script_that_waits_for_room_still_gets_the_password(lab):
     server_host.run(*set_limit, f"--nproc={resource.getrlimit(resource.RLIMIT_NPROC)[0]}:")
     client.wait_ready()
     assert (lab.directory / "seen").read_text() == "alice s3cret withheld\n"
+
+
+@pytest.mark.parametrize("answer, admitted", [
+    ('echo disable > "$1"; chmod 0 "$1"', False),
+    ('ln -sf "$PWD/disabling" "$1"', False),
+    ('echo 0 > "$client_connect_deferred_file"; chmod 0 "$client_connect_deferred_file"', False),
+    ('rm "$1" "$client_connect_deferred_file"', True),
+], ids=["settings", "link", "verdict", "removed"])
+def test_client_connect_fails_if_its_answer_cannot_be_read(lab, answer, admitted):
+    server_host, client_host = lab.pair()
+    lab.write("disabling", "disable\n")
+    lab.write("connect", f"#!/bin/sh -e\n{answer}\n", 0o755)
+    server = lab.server(PENSTOCK, server_host,
+                        "script-security 2\nclient-connect connect\nuser nobody")
+    client = lab.client(STOCK, client_host, wait=False)
+    assert (client.wait_log("AUTH_FAILED|PUSH_REPLY")[0] == "PUSH_REPLY") == admitted
+    assert not server.count("Failed running")

@@ -66,9 +66,11 @@ int scratch_read(const struct scratch *file, const struct sandbox *sandbox, stru
         return -ENOENT;
     act_as_user(sandbox);
     fd = open(file->path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    if (fd < 0)
+        error = -errno;
     act_as_self(sandbox);
     if (fd < 0)
-        return -ENOENT;
+        return error;
     // In a shared directory, a stranger can take the name of a file that a script has removed.
     if (fstat(fd, &status) < 0 || !S_ISREG(status.st_mode) ||
         (status.st_uid != geteuid() && !(sandbox->change_user && status.st_uid == sandbox->uid)))

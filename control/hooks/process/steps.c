@@ -274,26 +274,27 @@ static void end_step(struct call *call, bool passed)
         call_finish(call, false);
 }
 
-// Returns false if the file is empty or cannot be read.
-static bool read_text(struct call *call, enum call_file which, char text[MAX_SMALL_FILE + 1])
+// Returns the size, or a negative errno with `text` empty.
+static int read_text(struct call *call, enum call_file which, char text[MAX_SMALL_FILE + 1])
 {
     struct evbuffer *buffer = evbuffer_new();
-    int size = 0;
+    int size = buffer != NULL ? read_file(call, which, buffer, MAX_SMALL_FILE) : -ENOMEM;
 
-    if (buffer != NULL && read_file(call, which, buffer, MAX_SMALL_FILE) == 0)
+    if (size == 0)
         size = evbuffer_remove(buffer, text, MAX_SMALL_FILE);
     if (buffer != NULL)
         evbuffer_free(buffer);
     text[size > 0 ? size : 0] = '\0';
-    return size > 0;
+    return size;
 }
 
-static char read_verdict(struct call *call)
+// The file's first byte, 0 if it is empty or has been removed, or a negative errno.
+static int read_verdict(struct call *call)
 {
     char text[MAX_SMALL_FILE + 1];
+    int size = read_text(call, FILE_RESULT, text);
 
-    read_text(call, FILE_RESULT, text);
-    return text[0];
+    return size < 0 && size != -ENOENT ? size : (uint8_t)text[0];
 }
 
 // Three lines: the seconds to wait, the method, and what to tell the client.
@@ -304,7 +305,7 @@ static void announce_pending(struct call *call)
     struct ipc_message message = {MSG_HOOK_PENDING, &pending, sizeof(pending), tail};
     long seconds;
 
-    if (call->announced || !read_text(call, FILE_PENDING, text))
+    if (call->announced || read_text(call, FILE_PENDING, text) <= 0)
         return;
     for (int i = 0; i < 3; i++) {
         lines[i] = text_next_line(&rest);
@@ -347,7 +348,7 @@ static int poll_type(const struct call *call)
 void step_poll(evutil_socket_t fd, short what, void *arg)
 {
     struct call *call = arg;
-    char verdict = read_verdict(call);
+    int verdict = read_verdict(call);
 
     if (verdict == '0' || verdict == '1') {
         end_step(call, verdict == '1');
@@ -359,11 +360,13 @@ void step_poll(evutil_socket_t fd, short what, void *arg)
     }
 }
 
-// Success in client-connect stands unless the file says "no" or "later".
+// Success in client-connect stands unless the file says "no" or "later", or cannot be read.
 static void end_successful_step(struct call *call)
 {
-    char verdict = call->hook == HOOK_CLIENT_CONNECT ? read_verdict(call) : (char)'\0';
+    int verdict = call->hook == HOOK_CLIENT_CONNECT ? read_verdict(call) : '\0';
 
+    if (verdict < 0)
+        log_warning("client-connect: cannot read its verdict: %s", strerror(-verdict));
     if (verdict == '2')
         defer(call);
     else
