@@ -130,6 +130,18 @@ def test_a_faulty_plugin_fails_one_login_and_no_tunnel(lab, fault):
     assert "PUSH_REPLY" not in victim.log()
 
 
+def test_a_plugin_that_comes_back_without_its_check_admits_nobody(lab):
+    server_host, client_host = lab.pair()
+    server = lab.server(PENSTOCK, server_host, probe(lab, 1) + "setenv count_handshakes 1")
+    # With that variable, the second probe does not ask for passwords.
+    (lab.directory / "probe1.so").unlink()
+    (lab.directory / "probe1.so").write_bytes(compiled_probe(2))
+    server.kill_child("hooks")
+    server.wait_log("probe1.so is loaded", 2)
+    client = log_in(lab, client_host, "client1", "wrong", wait=False)
+    assert client.wait_log(f"{REFUSED}|PUSH_REPLY")[0] == REFUSED
+
+
 @pytest.mark.parametrize("plugin, cause", [
     ("./missing.so", "No such file"),
     ("/usr/lib/x86_64-linux-gnu/libz.so.1", "not an OpenVPN plugin"),

@@ -203,11 +203,20 @@ static bool start_step(struct call *call)
     return true;
 }
 
+// A check is asked for only if it was wanted, but perhaps by the plugin of an earlier process.
+static bool has_passed(const struct call *call)
+{
+    if (call->failed || call->steps_passed > 0 || call->hook < HOOK_TLS_VERIFY)
+        return !call->failed;
+    log_warning("%s: no plugin handles it any more, so it counts as failed", hook_name(call->hook));
+    return false;
+}
+
 void step_start_next(struct call *call)
 {
     call->state = CALL_DEFERRED; // nothing to stop
     if (!choose_step(call))
-        call_finish(call, !call->failed);
+        call_finish(call, has_passed(call));
     else if (!start_step(call))
         call_finish(call, false);
 }
