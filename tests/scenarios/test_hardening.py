@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from harness import PENSTOCK, program
+from harness.daemon import not_root
 from harness.memory import is_sanitized
 
 NOBODY = 65534
@@ -37,3 +38,13 @@ def test_no_process_can_leave_a_core_dump_or_be_read_by_its_user(lab):
     for pid in (children["control"], children["dataplane"]):
         assert re.search(rf"Uid:\s+{NOBODY}", Path(f"/proc/{pid}/status").read_text())
         assert Path(f"/proc/{pid}/mem").stat().st_uid == 0
+
+
+def test_a_daemon_that_is_not_root_hides_every_process_from_its_user(lab):
+    server = lab.server(PENSTOCK, lab.pair()[0], "script-security 2\nup /bin/true",
+                        prefix=not_root(12348))
+    if is_sanitized(server.pid):
+        pytest.skip("a sanitizer needs to trace its process")
+    owners = {name: Path(f"/proc/{pid}/mem").stat().st_uid
+              for name, pid in {"supervisor": server.pid, **server.children()}.items()}
+    assert owners == {"supervisor": 0, "control": 0, "dataplane": 0, "hooks": 0}

@@ -4,7 +4,6 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -119,10 +118,10 @@ int main(int argc, char **argv)
     }
     log_set_sink(log_to_supervisor);
     prctl(PR_SET_NAME, "penstock-hooks", 0, 0, 0);
+    // Passwords pass through here.
+    sandbox_hide_memory();
     if (argc == 2 && strcmp(argv[1], HOST_ARGUMENT) == 0)
         return host_main();
-    // Passwords pass through here.
-    setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
     process.base = event_base_new();
     return process.base != NULL ? serve(&process) : 1;
 }
