@@ -57,6 +57,9 @@ int resolver_serve(void)
         return EINVAL;
     if (sandbox_enter(&question.sandbox, SANDBOX_LOOKUP) < 0)
         return EPERM;
+    // With root's terminal, whoever took this process over could type into root's shell.
+    if (setsid() < 0 || dup2(STDIN_FILENO, STDERR_FILENO) < 0)
+        return errno;
     resolver_look_up(&answer, question.name, question.family, 0);
     return write(STDOUT_FILENO, &answer, sizeof(answer)) < 0 ? errno : 0;
 }

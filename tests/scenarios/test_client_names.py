@@ -1,12 +1,15 @@
 """How a client resolves the names in `remote`, `local` and pushed routes."""
 
+import os
 import re
 import signal
 import socket
+from pathlib import Path
 
 import pytest
 
 from harness import PENSTOCK, READY, SERVER_OUTER, STOCK, Tunnel, wait_for
+from harness.process import PATIENCE
 
 
 def hosts_file(lab, text):
@@ -95,3 +98,19 @@ def test_remote_random_hostname_asks_for_a_new_name_each_time(lab):
         wait_for(lambda: answer_until_ready(2), "a second connection")
     assert len(set(names)) == 2
     assert all(re.fullmatch(b"\x0c[0-9a-f]{12}\x03vpn\x04test\0", name) for name in names)
+
+
+def test_a_look_up_holds_neither_the_terminal_nor_the_log(lab):
+    server, host = lab.pair()
+    mounts = {"/etc/resolv.conf": lab.write("resolv.conf",
+                                            f"nameserver {SERVER_OUTER}\noptions timeout:30\n"),
+              "/etc/nsswitch.conf": lab.write("nsswitch.conf", "passwd: files\nhosts: dns\n")}
+    with server.socket(kind=socket.SOCK_DGRAM) as name_server:
+        name_server.bind((SERVER_OUTER, 53))
+        client = lab.client(PENSTOCK, host, "remote vpn.test", mounts=mounts, wait=False)
+        name_server.settimeout(PATIENCE)
+        name_server.recv(512)
+        look_up = client.children()["penstock"]
+        held = {fd.readlink() for fd in Path(f"/proc/{look_up}/fd").iterdir()}
+        assert Path(f"/proc/{client.pid}/fd/2").readlink() not in held
+        assert os.getsid(look_up) != os.getsid(client.pid)
