@@ -278,3 +278,19 @@ def test_client_connect_fails_if_its_answer_cannot_be_read(lab, answer, admitted
     client = lab.client(STOCK, client_host, wait=False)
     assert (client.wait_log("AUTH_FAILED|PUSH_REPLY")[0] == "PUSH_REPLY") == admitted
     assert not server.count("Failed running")
+
+
+def test_a_scripts_files_borrow_no_capability_from_a_daemon_that_is_not_root(lab):
+    server_host, client_host = lab.pair()
+    (lab.directory / "closed").mkdir(0o755)
+    (lab.directory / "open").mkdir()
+    (lab.directory / "open").chmod(0o777)
+    (lab.directory / "open/tmp").symlink_to(lab.directory / "closed")
+    server = lab.server(PENSTOCK, server_host, "script-security 2\nclient-connect /bin/true\n"
+                        "user nobody\ntmp-dir open/tmp", prefix=not_root(SPARE_USER))
+    client = lab.client(STOCK, client_host, wait=False)
+    assert client.wait_log("AUTH_FAILED|PUSH_REPLY")[0] == "AUTH_FAILED"
+    server.wait_log(r"\(tmp-dir\): Permission denied")
+    client.stop()
+    (lab.directory / "closed").chmod(0o777)
+    lab.client(STOCK, client_host)

@@ -10,19 +10,33 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "common/capabilities.h"
 #include "common/log.h"
+
+// Only a change away from root takes the capabilities with it, and we may be some other user.
+static void use_capabilities(bool used)
+{
+    struct capabilities held;
+
+    if (capabilities_get(&held) == 0) {
+        held.effective = used ? held.permitted : 0;
+        capabilities_set(&held);
+    }
+}
 
 static void act_as_user(const struct sandbox *sandbox)
 {
     if (sandbox->change_user) {
         setfsgid(sandbox->gid);
         setfsuid(sandbox->uid);
+        use_capabilities(sandbox->uid == 0 || sandbox->uid == geteuid());
     }
 }
 
 static void act_as_self(const struct sandbox *sandbox)
 {
     if (sandbox->change_user) {
+        use_capabilities(true);
         setfsuid(geteuid());
         setfsgid(getegid());
     }
