@@ -1,6 +1,7 @@
 #include "common/sandbox_filter.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <linux/if_tun.h>
 #include <linux/sockios.h>
 #include <sched.h>
@@ -18,9 +19,9 @@
 // clang-format off
 // Work on the descriptors and the memory that the process already has.
 static const char *const everyday_calls[] = {
-    "read", "readv", "pread64", "write", "writev", "pwrite64", "lseek", "close", "dup", "fcntl",
+    "read", "readv", "pread64", "write", "writev", "pwrite64", "lseek", "close", "dup",
     "fstat", "newfstatat", "statx", "ftruncate", "memfd_create", "pipe2", "eventfd2",
-    "recvfrom", "recvmsg", "recvmmsg", "sendto", "sendmsg", "sendmmsg", "shutdown",
+    "recvfrom", "recvmsg", "recvmmsg", "shutdown",
     "getsockname", "getpeername", "getsockopt", "setsockopt",
     "poll", "ppoll", "epoll_create", "epoll_create1", "epoll_ctl", "epoll_wait", "epoll_pwait",
     "epoll_pwait2",
@@ -77,6 +78,15 @@ static int allow_by_argument(scmp_filter_ctx filter, enum sandbox_role role, boo
         {!drivers, SCMP_SYS(mprotect), SCMP_A2(SCMP_CMP_MASKED_EQ, PROT_EXEC, 0)},
         {true, SCMP_SYS(clone), SCMP_A0(SCMP_CMP_MASKED_EQ, CLONE_THREAD, CLONE_THREAD)},
         {true, SCMP_SYS(tgkill), SCMP_A0(SCMP_CMP_EQ, (scmp_datum_t)getpid())},
+        // Copies, flags and locks come before F_SETOWN, which has the kernel signal any process.
+        {true, SCMP_SYS(fcntl), SCMP_A1(SCMP_CMP_LT, F_SETOWN)},
+        {true, SCMP_SYS(fcntl), SCMP_A1(SCMP_CMP_MASKED_EQ, low, F_DUPFD_CLOEXEC)},
+        {true, SCMP_SYS(fcntl), SCMP_A1(SCMP_CMP_MASKED_EQ, low, F_ADD_SEALS)},
+        {true, SCMP_SYS(fcntl), SCMP_A1(SCMP_CMP_MASKED_EQ, low, F_GET_SEALS)},
+        // With MSG_FASTOPEN, sending connects a TCP socket whose own connection has failed.
+        {true, SCMP_SYS(sendto), SCMP_A3(SCMP_CMP_MASKED_EQ, MSG_FASTOPEN, 0)},
+        {true, SCMP_SYS(sendmsg), SCMP_A2(SCMP_CMP_MASKED_EQ, MSG_FASTOPEN, 0)},
+        {true, SCMP_SYS(sendmmsg), SCMP_A3(SCMP_CMP_MASKED_EQ, MSG_FASTOPEN, 0)},
         {true, SCMP_SYS(prctl), SCMP_A0(SCMP_CMP_EQ, PR_SET_NAME)},
         {true, SCMP_SYS(prctl), SCMP_A0(SCMP_CMP_EQ, PR_SET_TIMERSLACK)},
         {true, SCMP_SYS(socketpair), SCMP_A1(SCMP_CMP_MASKED_EQ, 0xf, SOCK_STREAM)},
