@@ -160,6 +160,7 @@ int addresses_assign(struct instance *instance)
         if (index < 0)
             return index;
         assignment->lease = index;
+        assignment->is_fixed = false; // a reload during the login may have taken that away
         assign_from_pool(assignment, pool, instance->config);
         log_info("%sMULTI_sva: pool returned IPv4=%s, IPv6=%s", instance->tunnel->name,
                  status_address(&assignment->ipv4).text,

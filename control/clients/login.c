@@ -186,6 +186,7 @@ static enum outcome read_file(struct instance *instance)
         return out_of_memory(instance);
     config_free(instance->config);
     instance->tunnel->config = instance->config = config;
+    instance->has_read_file = true;
     return judge_file(instance, settings_apply_file(instance, instance->config));
 }
 

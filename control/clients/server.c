@@ -156,9 +156,10 @@ static void server_start(struct control *control)
         listen_start(control->role_state);
 }
 
-static bool is_connected(const struct instance *instance)
+// A login that has yet to read its file will find the new configuration by itself.
+static bool needs_reload(const struct instance *instance)
 {
-    return instance->admitted && !instance->retired;
+    return (instance->admitted || instance->has_read_file) && !instance->retired;
 }
 
 // Each file is read once, so that what is applied is what was checked.
@@ -169,7 +170,7 @@ static int server_check_reload(struct control *control, const struct config *con
     int error = 0;
 
     TAILQ_FOREACH (instance, &server->instances, next)
-        if (!error && is_connected(instance))
+        if (!error && needs_reload(instance))
             error = settings_stage(instance, config);
     if (error) {
         TAILQ_FOREACH (instance, &server->instances, next)
@@ -185,7 +186,7 @@ static void server_reload(struct control *control)
 
     server->params.tls = control->tls;
     TAILQ_FOREACH (instance, &server->instances, next) {
-        if (is_connected(instance))
+        if (needs_reload(instance))
             settings_reload(instance);
         settings_unstage(instance);
     }

@@ -93,7 +93,7 @@ struct instance {
     bool admitted;  // it has passed every check, and has or had a slot
     bool retired;   // it is a client no longer, though its last message may be on its way
     bool announced; // to the management interface, which is owed >CLIENT:DISCONNECT
-    bool holds_name;
+    bool holds_name, has_read_file;
     bool push_wanted, pushed;
 
     uint64_t id;
@@ -188,11 +188,11 @@ void scripts_unlearn(struct instance *instance, const struct route_key *key);
 int settings_apply_file(const struct instance *instance, struct config *config);
 int settings_check_exclusive(const struct instance *instance);
 int settings_apply_text(struct config *config, const char *name, const char *text);
-// Reads a connected client's file for a reload to `base`, and changes only `staged`. Returns 0, or
-// a negative errno after logging an error, if the file cannot be read or has a bad line.
+// Reads a client's file again for a reload to `base`, and changes only `staged`. Returns 0, or a
+// negative errno after logging an error, if the file cannot be read or has a bad line.
 int settings_stage(struct instance *instance, const struct config *base);
 void settings_unstage(struct instance *instance);
-// Gives a connected client what was staged for it, or ends it.
+// Gives the client what was staged for it, or ends it.
 void settings_reload(struct instance *instance);
 
 // ---- addresses.c ----

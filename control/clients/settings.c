@@ -143,14 +143,16 @@ void settings_reload(struct instance *instance)
         instance_dismiss(instance, "RESTART");
         return;
     }
-    // The client keeps to what it was pushed.
-    config->timers = old->timers;
-    config->data.framing = old->data.framing;
-    config->data.compress_migrate = old->data.compress_migrate;
     instance->tunnel->config = instance->config = config;
     instance->staged = NULL;
-    tunnel_update(instance->tunnel);
-    routes_update(instance);
-    tunnel_save(instance->tunnel);
+    if (instance->admitted) {
+        // The client keeps to what it was pushed.
+        config->timers = old->timers;
+        config->data.framing = old->data.framing;
+        config->data.compress_migrate = old->data.compress_migrate;
+        tunnel_update(instance->tunnel);
+        routes_update(instance);
+        tunnel_save(instance->tunnel);
+    }
     config_free(old);
 }

@@ -257,6 +257,25 @@ def test_a_login_that_began_before_a_reload_meets_its_per_client_files(lab):
     assert server.count("due to 'disable' directive")
 
 
+@pytest.mark.parametrize("line, outcome", [
+    ("disable", "Connection reset command was pushed"),
+    ("push 'setenv-safe second 1'", "PUSH_REPLY.*second")], ids=["disabled", "changed"])
+def test_a_reload_reaches_a_login_that_waits_for_client_connect(lab, line, outcome):
+    lab.write("connect", "#!/bin/sh\ntouch asked\nuntil [ -e go ]; do sleep 0.1; done\n", 0o755)
+    lab.write("ccd/client1", "push 'setenv-safe first 1'\n")
+    host, client_host = lab.pair()
+    server = lab.server(PENSTOCK, host, "script-security 2\nclient-connect connect\n"
+                        "client-config-dir ccd")
+    client = lab.client(STOCK, client_host, wait=False)
+    wait_for((lab.directory / "asked").exists, "the script to run")
+
+    lab.write("ccd/client1", line + "\n")
+    server.ctl("reload")
+    lab.write("go", "")
+    client.wait_log(f"{outcome}|setenv-safe first")
+    assert not client.count("setenv-safe first")
+
+
 def test_a_server_out_of_descriptors_says_so_and_recovers(lab):
     host, client_host = lab.pair()
     server = lab.server(PENSTOCK, host, "proto tcp-server")
