@@ -62,6 +62,12 @@ static inline void peer_prefetch(const struct peer *peer)
     __builtin_prefetch(&peer->outer);
 }
 
+// A frame does not say which interface a link-local address belongs to, so no key does.
+static inline struct endpoint endpoint_key(const struct endpoint *remote)
+{
+    return (struct endpoint){.addr = remote->addr, .port = remote->port};
+}
+
 // Tables hold a peer as a number, since its snapshots come and go. It is never 0.
 static inline uintptr_t peer_handle(struct peer_ref ref)
 {

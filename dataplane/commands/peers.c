@@ -44,10 +44,10 @@ static void replace_snapshot(uint32_t slot, const struct peer *snapshot)
 
 static void leave_endpoint(const struct peer_record *record)
 {
-    const struct endpoint *remote = &record->draft.settings.remote;
+    struct endpoint key = endpoint_key(&record->draft.settings.remote);
 
-    if (table_get(dataplane.endpoints, remote) == peer_handle(record->draft.ref))
-        table_delete(dataplane.endpoints, remote);
+    if (table_get(dataplane.endpoints, &key) == peer_handle(record->draft.ref))
+        table_delete(dataplane.endpoints, &key);
 }
 
 static void record_release(void *object)
@@ -126,6 +126,7 @@ bool record_publish(struct peer_record *record)
 static bool apply_settings(struct peer_record *record, struct msg_peer settings)
 {
     struct msg_peer *current = &record->draft.settings;
+    struct endpoint key = endpoint_key(&settings.remote);
     bool moved = !endpoint_equal(&settings.remote, &current->remote);
 
     if (moved || !ip_equal(&settings.local.addr, &current->local.addr))
@@ -137,7 +138,7 @@ static bool apply_settings(struct peer_record *record, struct msg_peer settings)
     settings.nat_count = RTE_MIN(settings.nat_count, (uint32_t)MAX_NAT_RULES);
     *current = settings;
     if (!settings.stream && ip_is_set(&settings.remote.addr) &&
-        table_set(dataplane.endpoints, &settings.remote, peer_handle(settings.peer)) < 0) {
+        table_set(dataplane.endpoints, &key, peer_handle(settings.peer)) < 0) {
         record_abandon(record, "its endpoint", -ENOSPC);
         return false;
     }
@@ -233,7 +234,8 @@ bool record_float(struct peer_record *record, const struct endpoint *remote,
                   const struct endpoint *local)
 {
     struct msg_peer settings = record->draft.settings;
-    uintptr_t resident = table_get(dataplane.endpoints, remote);
+    struct endpoint key = endpoint_key(remote);
+    uintptr_t resident = table_get(dataplane.endpoints, &key);
     struct msg_float report = {settings.peer, *remote, *local,
                                !resident || resident == peer_handle(settings.peer)};
 

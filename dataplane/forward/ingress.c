@@ -19,7 +19,9 @@
 
 static const struct peer *peer_at(const struct endpoint *remote)
 {
-    return peer_from_handle(table_get(dataplane.endpoints, remote));
+    struct endpoint key = endpoint_key(remote);
+
+    return peer_from_handle(table_get(dataplane.endpoints, &key));
 }
 
 // Returns false if this is no data packet. Otherwise `*peer` is the one that it names, or NULL,
@@ -72,6 +74,8 @@ static bool from_other_peer(struct worker *worker, const struct peer *named, boo
     resident = peer_at(&origin.remote);
     if (!resident || !outer_matches(&resident->outer, ip))
         return false;
+    origin.remote.scope = resident->settings.remote.scope;
+    origin.local.scope = resident->settings.local.scope;
     packet_place(mbuf, ip + outer_size(ip), length);
     from_endpoint(worker, by_address ? resident : named, mbuf, &origin);
     return true;

@@ -4,6 +4,8 @@ import itertools
 import json
 import signal
 
+import pytest
+
 from harness import (PENSTOCK, SERVER_INNER, SERVER_OUTER, SERVER_OUTER6, STOCK, Capture, Tunnel,
                      UdpStream, link, ping, program, transfer, wait_for, wait_reachable)
 from harness.daemon import PORT_OPENING
@@ -48,6 +50,16 @@ def test_ipv6_outside_and_behind_a_router(lab, roles):
                         routed=True, offloads=False)
     tunnel.check()
     tunnel.check(version=6)
+
+
+@pytest.mark.parametrize("config", ["", 'pull-filter ignore "peer-id"'], ids=["v2", "v1"])
+def test_link_local_addresses_outside(lab, roles, config):
+    hosts = lab.pair(offloads=False)
+    for number, host in enumerate(hosts, 1):
+        host.ip(f"address add fe80::{number}/64 dev eth0 nodad")
+    server = lab.server(roles.server, hosts[0], "proto udp6")
+    client = lab.client(roles.client, hosts[1], f"remote fe80::1%eth0\n{config}")
+    Tunnel(server, client).check()
 
 
 def test_local_picks_the_interface_and_the_source(lab):
