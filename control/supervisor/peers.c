@@ -315,7 +315,6 @@ int peers_add_stream(struct peers *peers, uint32_t id)
         return -ENOMEM;
     }
     LIST_INSERT_HEAD(&peers->streams, stream, next);
-    peers->last_stream = MAX(peers->last_stream, id);
     return 0;
 }
 

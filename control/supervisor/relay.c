@@ -229,6 +229,8 @@ static void on_stream_new(void *context, struct ipc_message *message)
                     ? peers_add_stream(&supervisor->peers, stream.stream)
                     : -EINVAL;
     stream.error = -error;
+    if (!error)
+        supervisor->peers.last_stream = stream.stream; // not the highest: the numbers wrap
     if (error == -EINVAL)
         child_reject(&supervisor->control.child, "a malformed stream");
     else if (error)
