@@ -123,7 +123,8 @@ static int resolve_names(struct supervisor *supervisor, struct device_request *r
 
         if (address->kind != ADDRESS_NAME)
             continue;
-        request->steps_done--; // and come back for the next
+        address->ip = (struct ip_addr){0}; // plan_equal() may have left another name's
+        request->steps_done--;             // and come back for the next
         resolver_start(&supervisor->device.resolver,
                        &(struct msg_resolve){index, ipv6 ? AF_INET6 : AF_INET, RESOLVE_WAIT_MS},
                        plan_text(plan, address->name));

@@ -61,6 +61,19 @@ def test_a_restart_keeps_one_address_and_resolves_the_other(lab, option, called,
     assert (client.wait_log(initiated, 2)[1], stock.wait_log(initiated, 2)[1]) == (called, caller)
 
 
+def test_an_unknown_pushed_name_does_not_inherit_an_earlier_ones_address(lab):
+    server, host = lab.pair()
+    stock = lab.server(STOCK, server, 'push "route far.test"')
+    _, mounts = hosts_file(lab, "10.77.0.1 far.test\n")
+    client = lab.client(PENSTOCK, host, "allow-pull-fqdn\npersist-tun", mounts=mounts)
+    assert "10.77.0.1" in host.routes()
+    stock.stop()
+    lab.server(STOCK, server, 'push "route new.test"')
+    client.signal(signal.SIGUSR1)
+    client.wait_ready(2)
+    assert "10.77.0.1" not in host.routes()
+
+
 @pytest.mark.parametrize("allowed", [True, False])
 def test_a_pushed_name_needs_allow_pull_fqdn(lab, allowed):
     server, host = lab.pair()
