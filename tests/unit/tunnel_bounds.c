@@ -13,15 +13,15 @@
 #include "control/tunnel/tunnels.h"
 #include "tests/unit/session_pair.h"
 
-static struct control control;
+static struct control owner;
 
-int udp_send(struct control *unused, const void *data, size_t size, const struct endpoint *to,
+int udp_send(struct control *control, const void *data, size_t size, const struct endpoint *to,
              const struct endpoint *from)
 {
     return 0;
 }
 
-bool udp_is_open(const struct control *unused)
+bool udp_is_open(const struct control *control)
 {
     return true;
 }
@@ -34,15 +34,15 @@ static const struct tunnel_ops ops = {.login = on_login};
 
 static int open_control(void **state)
 {
-    control = (struct control){.base = event_base_new()};
-    control.tunnels = calloc(1, sizeof(*control.tunnels));
+    owner = (struct control){.base = event_base_new()};
+    owner.tunnels = calloc(1, sizeof(*owner.tunnels));
     return 0;
 }
 
 static int close_control(void **state)
 {
-    event_base_free(control.base);
-    free(control.tunnels);
+    event_base_free(owner.base);
+    free(owner.tunnels);
     return 0;
 }
 
@@ -50,7 +50,7 @@ static int close_control(void **state)
 static void renegotiations_do_not_pile_up_peer_info(void **state)
 {
     struct pair *pair = pair_open("script-security 2\nclient-disconnect /bin/true\n", "");
-    struct tunnel *tunnel = tunnel_new(&control, pair->server.config, &ops, NULL);
+    struct tunnel *tunnel = tunnel_new(&owner, pair->server.config, &ops, NULL);
     char info[8192], *own_info = pair->client.params.info;
 
     pair->client.params.info = info;
@@ -79,7 +79,7 @@ static void renegotiations_do_not_pile_up_peer_info(void **state)
 
 static struct tunnel *tunnel_with_stream(void)
 {
-    struct tunnel *tunnel = tunnel_new(&control, NULL, &ops, NULL);
+    struct tunnel *tunnel = tunnel_new(&owner, NULL, &ops, NULL);
     struct endpoint address = {.addr = ip_from_v4(0xc0000202), .port = 40000};
 
     tunnel_use_udp(tunnel, &address, &address);
@@ -93,20 +93,20 @@ static void stream_numbers_wrap_around_those_in_use(void **state)
     int ends[2];
 
     assert_int_equal(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends), 0);
-    control.ipc = ipc_open(control.base, ends[0], NULL, NULL);
+    owner.ipc = ipc_open(owner.base, ends[0], NULL, NULL);
 
     struct tunnel *oldest = tunnel_with_stream();
 
-    control.tunnels->last_stream = UINT32_MAX;
+    owner.tunnels->last_stream = UINT32_MAX;
 
     struct tunnel *newest = tunnel_with_stream();
 
     assert_int_equal(oldest->peer.stream, 1);
     assert_int_equal(newest->peer.stream, 2);
-    assert_ptr_equal(tunnel_find_stream(&control, 2), newest);
+    assert_ptr_equal(tunnel_find_stream(&owner, 2), newest);
     tunnel_free(oldest);
     tunnel_free(newest);
-    ipc_close(control.ipc);
+    ipc_close(owner.ipc);
     close(ends[1]);
 }
 
