@@ -147,18 +147,21 @@ def test_only_a_later_login_elsewhere_takes_a_route(lab):
     assert server.status()["client_count"] == 0
 
 
-def test_the_shared_address_goes_while_the_dataplane_cannot_start(lab):
+@pytest.mark.parametrize("child", ["dataplane", "control"])
+def test_the_shared_address_goes_while_a_child_cannot_start(lab, child):
     programs = lab.directory / "programs"
     programs.mkdir()
     for name in ("penstock", "penstock-control", "penstock-dataplane"):
         shutil.copy(program(name), programs)
     server, _ = start(lab, kind=Kind("penstock", str(programs / "penstock"), True))
     wait_table(server.host, SHARED)
-    (programs / "penstock-dataplane").chmod(0o644)
+    (programs / f"penstock-{child}").chmod(0o644)
     server.deaths_expected = 100
-    server.kill_child("dataplane")
+    server.kill_child(child)
+    server.wait_log("The shared address is withdrawn", timeout=90)  # control is given a minute
     wait_table(server.host, [])
-    (programs / "penstock-dataplane").chmod(0o755)
+    (programs / f"penstock-{child}").chmod(0o755)
+    server.wait_log("The shared address is exported", 2, timeout=60)
     wait_table(server.host, SHARED)
 
 
