@@ -203,10 +203,8 @@ static bool is_tag(const char *word)
 void parser_read_line(struct parser *parser, char *text, char **rest)
 {
     struct text_words words;
-    const char *error;
+    const char *error = text_split(&words, text);
 
-    text_plain_spaces(text);
-    error = text_split(&words, text);
     if (error != NULL)
         parser_error(parser, "%s", error);
     else if (words.count == 1 && is_tag(words.words[0]))
@@ -225,6 +223,7 @@ void parser_read_lines(struct parser *parser, char *text)
 
     while (!parser_gave_up(parser) && (line = text_next_line(&text)) != NULL) {
         parser->origin.line++;
+        text_plain_spaces(line);
         parser_read_line(parser, line, &text);
     }
 }

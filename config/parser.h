@@ -86,7 +86,7 @@ void parser_read_file(struct parser *parser, const char *path);
 // Returns false if the bytes are not text, or too many.
 bool parser_read_bytes(struct parser *parser, const char *name, const uint8_t *data, size_t size);
 void parser_read_lines(struct parser *parser, char *text);
-// `rest` holds the lines that follow, for an inline block.
+// `text` has been through text_plain_spaces(). `rest` holds the lines that follow, for a block.
 void parser_read_line(struct parser *parser, char *text, char **rest);
 
 // messages.c. Each message starts with the current origin and subject. parser_error() returns

@@ -104,6 +104,16 @@ static char *include(const char *path, size_t *size)
     return strcmp(path, "shared") == 0 ? strdup("push included") : NULL;
 }
 
+static void an_invisible_character_inside_another_dodges_no_filter(void **state)
+{
+    struct config *copy = load_copy(TEXT_CLIENT "pull-filter ignore redirect-gateway");
+
+    // Taking the zero-width space out of the middle leaves another.
+    PUSH_ALL(copy, "\xe2\x80\xe2\x80\x8b\x8bredirect-gateway def1");
+    assert_int_equal(copy->routes.redirect, 0);
+    config_free(copy);
+}
+
 static void a_client_gets_settings_of_its_own(void **state)
 {
     static const char text[] =
@@ -188,6 +198,7 @@ int main(void)
         cmocka_unit_test(a_server_cannot_push_what_is_not_its_to_set),
         cmocka_unit_test(what_cannot_work_ends_the_connection),
         cmocka_unit_test(filters_cannot_be_dodged),
+        cmocka_unit_test(an_invisible_character_inside_another_dodges_no_filter),
         cmocka_unit_test(a_client_gets_settings_of_its_own),
         cmocka_unit_test(changes_that_need_a_restart_are_named),
         cmocka_unit_test(a_snapshot_outlives_its_files),
