@@ -117,7 +117,7 @@ bool parse_netmask(struct parser *parser, const char *text, unsigned *length);
 bool parse_ipv6_prefix(struct parser *parser, const char *text, struct ip_prefix *prefix);
 // Pairs of hexadecimal digits with colons between.
 bool parse_hex_bytes(const char *text, uint8_t *bytes, size_t size);
-// Returns the position of the text in "one|two|three", ignoring case, or -1.
+// Returns the position of the text in "one|two|three", or -1. Case matters only in a push.
 int parse_choice(struct parser *parser, const char *text, const char *choices);
 bool word_is(const char *word, const char *keyword); // ignores case; `word` may be NULL
 // Names the file or holds the block. Files are read at the end, because `cd` may come later.

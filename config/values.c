@@ -148,12 +148,15 @@ bool parse_hex_bytes(const char *text, uint8_t *bytes, size_t size)
 
 int parse_choice(struct parser *parser, const char *text, const char *choices)
 {
+    // In capitals, a pushed keyword would get past a pull-filter that names it.
+    int (*compare)(const char *, const char *, size_t) =
+        parser->source == SOURCE_PUSH ? strncmp : strncasecmp;
     const char *choice = choices;
 
     for (int index = 0; *choice != '\0'; index++) {
         size_t length = strcspn(choice, "|");
 
-        if (strlen(text) == length && strncasecmp(text, choice, length) == 0)
+        if (strlen(text) == length && compare(text, choice, length) == 0)
             return index;
         choice += length + (choice[length] == '|');
     }

@@ -114,6 +114,17 @@ static void an_invisible_character_inside_another_dodges_no_filter(void **state)
     config_free(copy);
 }
 
+static void a_keyword_in_capitals_dodges_no_filter(void **state)
+{
+    struct config *copy = load_copy(TEXT_CLIENT "pull-filter ignore \"dns server\"\n"
+                                                "dns SEARCH-DOMAINS a.example");
+
+    PUSH_ALL(copy, "dns SERVER 1 address 10.0.0.53", "dns search-domains b.example");
+    assert_int_equal(copy->client.dns_servers.count, 0);
+    assert_string_equal(joined(&copy->client.dns_search), "a.example,b.example");
+    config_free(copy);
+}
+
 static void a_client_gets_settings_of_its_own(void **state)
 {
     static const char text[] =
@@ -199,6 +210,7 @@ int main(void)
         cmocka_unit_test(what_cannot_work_ends_the_connection),
         cmocka_unit_test(filters_cannot_be_dodged),
         cmocka_unit_test(an_invisible_character_inside_another_dodges_no_filter),
+        cmocka_unit_test(a_keyword_in_capitals_dodges_no_filter),
         cmocka_unit_test(a_client_gets_settings_of_its_own),
         cmocka_unit_test(changes_that_need_a_restart_are_named),
         cmocka_unit_test(a_snapshot_outlives_its_files),
