@@ -207,6 +207,12 @@ static enum config_filter_action filter_words(struct config *config, const struc
     return filter_pushed(config, plain);
 }
 
+// A token is as good as a password, even if this client has no use for it.
+static const char *fit_for_log(const char *option)
+{
+    return strstr(option, "auth-token ") != NULL ? "auth-token [hidden]" : option;
+}
+
 int config_apply_pushed(struct config *copy, const char *option)
 {
     struct parser parser = {copy, copy->store, SOURCE_PUSH, .origin.file = "pushed option"};
@@ -221,11 +227,11 @@ int config_apply_pushed(struct config *copy, const char *option)
     if (action == FILTER_ACCEPT && text_split(&words, text) == NULL && words.count > 0)
         action = filter_words(copy, &words);
     if (action == FILTER_REJECT) {
-        log_warning("Pushed option rejected by filter: '%s'", text);
+        log_warning("Pushed option rejected by filter: '%s'", fit_for_log(text));
         return -EPERM;
     }
     if (action == FILTER_IGNORE)
-        log_info("Pushed option removed by filter: '%s'", text);
+        log_info("Pushed option removed by filter: '%s'", fit_for_log(text));
     else
         parser_read_line(&parser, text, &rest);
     if (copy->store->exhausted)

@@ -125,6 +125,31 @@ static void a_keyword_in_capitals_dodges_no_filter(void **state)
     config_free(copy);
 }
 
+static char logged[LOG_LINE_MAX];
+
+static void keep_line(enum log_level level, const char *line)
+{
+    snprintf(logged, sizeof(logged), "%s", line);
+}
+
+static void a_filtered_token_stays_out_of_the_log(void **state)
+{
+    struct config *ignoring = load_copy(TEXT_CLIENT "pull-filter ignore \"\"");
+    struct config *rejecting = load_copy(TEXT_CLIENT "pull-filter reject auth-token");
+
+    log_set_sink(keep_line);
+    log_set_verb(3);
+    PUSH_ALL(ignoring, "ping 5");
+    assert_string_equal(logged, "Pushed option removed by filter: 'ping 5'");
+    PUSH_ALL(ignoring, " auth-token secret");
+    assert_string_equal(logged, "Pushed option removed by filter: 'auth-token [hidden]'");
+    assert_int_equal(config_apply_pushed(rejecting, "auth-token secret"), -EPERM);
+    assert_string_equal(logged, "Pushed option rejected by filter: 'auth-token [hidden]'");
+    log_set_verb(0);
+    config_free(ignoring);
+    config_free(rejecting);
+}
+
 static void a_client_gets_settings_of_its_own(void **state)
 {
     static const char text[] =
@@ -211,6 +236,7 @@ int main(void)
         cmocka_unit_test(filters_cannot_be_dodged),
         cmocka_unit_test(an_invisible_character_inside_another_dodges_no_filter),
         cmocka_unit_test(a_keyword_in_capitals_dodges_no_filter),
+        cmocka_unit_test(a_filtered_token_stays_out_of_the_log),
         cmocka_unit_test(a_client_gets_settings_of_its_own),
         cmocka_unit_test(changes_that_need_a_restart_are_named),
         cmocka_unit_test(a_snapshot_outlives_its_files),
