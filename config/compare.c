@@ -41,11 +41,20 @@ static const char *changed_link_key(const struct config_link *old, const struct 
     return same_blob(&old->tls_crypt_v2, &new->tls_crypt_v2) ? NULL : "tls-crypt-v2";
 }
 
+// A daemon with one peer takes a new TLS context from a reload, and keeps its other settings until
+// it restarts.
+static bool reloads(const struct config *config, const struct directive *directive)
+{
+    if (strcmp(directive->name, "shaper") == 0 || strcmp(directive->name, "push") == 0)
+        return config->server.enabled;
+    return directive->flags & RELOADS;
+}
+
 const char *config_needs_restart(const struct config *old, const struct config *new)
 {
     for (const struct directive_table *table = directive_tables; table->rows != NULL; table++)
         for (const struct directive *row = table->rows; row->name != NULL; row++)
-            if (!(row->flags & RELOADS) && !same_uses(old, new, row))
+            if (!reloads(old, row) && !same_uses(old, new, row))
                 return row->name;
     for (unsigned i = 0; i < old->connections.count && i < new->connections.count; i++) {
         const char *name = changed_link_key(&old->connections.items[i], &new->connections.items[i]);

@@ -200,6 +200,26 @@ static void changes_that_need_a_restart_are_named(void **state)
     config_free(new);
 }
 
+static void only_a_server_reloads_shaper_and_push(void **state)
+{
+    static const char *const cases[][3] = {
+        {TEXT_SERVER, TEXT_SERVER "shaper 1000\npush \"ping 5\"", "nothing"},
+        {TEXT_CLIENT, TEXT_CLIENT "crl-verify any.pem", "nothing"},
+        {TEXT_CLIENT, TEXT_CLIENT "shaper 1000", "shaper"},
+        {"dev tun\ntls-server\n" TEXT_KEYS, "dev tun\ntls-server\n" TEXT_KEYS "push \"ping 5\"",
+         "push"},
+    };
+
+    for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+        struct config *old = load(cases[i][0]), *new = load(cases[i][1]);
+        const char *name = config_needs_restart(old, new);
+
+        assert_string_equal(name != NULL ? name : "nothing", cases[i][2]);
+        config_free(old);
+        config_free(new);
+    }
+}
+
 static void a_snapshot_outlives_its_files(void **state)
 {
     char folder[] = "/tmp/penstock-config-XXXXXX", path[64];
@@ -239,6 +259,7 @@ int main(void)
         cmocka_unit_test(a_filtered_token_stays_out_of_the_log),
         cmocka_unit_test(a_client_gets_settings_of_its_own),
         cmocka_unit_test(changes_that_need_a_restart_are_named),
+        cmocka_unit_test(only_a_server_reloads_shaper_and_push),
         cmocka_unit_test(a_snapshot_outlives_its_files),
     };
 
