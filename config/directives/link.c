@@ -56,6 +56,16 @@ static void add_remote(struct parser *parser, const struct line *line)
         link_set_proto(parser, remote.proto, link, &parser->draft.wording);
 }
 
+// Lists that share an array would append to the same place in it.
+static struct config_strings copy_strings(struct parser *parser, struct config_strings from)
+{
+    struct config_strings copy = {0};
+
+    for (unsigned i = 0; i < from.count; i++)
+        STORE_APPEND(parser->store, copy, from.items[i]);
+    return copy;
+}
+
 // A block starts from the settings before it, and its own do not outlast it.
 static void add_connection(struct parser *parser, const struct line *line)
 {
@@ -65,6 +75,7 @@ static void add_connection(struct parser *parser, const struct line *line)
         parser_error(parser, "write it as a block: <connection> ... </connection>");
         return;
     }
+    parser->config->link.proxy.http_headers = copy_strings(parser, outer.link.proxy.http_headers);
     parser->in_connection = true;
     parser->subject = NULL;
     parser_read_lines(parser, line->block);

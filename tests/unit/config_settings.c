@@ -138,6 +138,21 @@ static void blocks_inherit_what_precedes_them_and_keys(void **state)
     config_free(config);
 }
 
+static void a_blocks_proxy_headers_are_its_own(void **state)
+{
+    struct config *config =
+        load("client\ndev tun\nproto tcp\nhttp-proxy-option CUSTOM-HEADER All 1\n"
+             "<connection>\nremote a\nhttp-proxy one 80\n"
+             "http-proxy-option CUSTOM-HEADER Key one\n</connection>\n"
+             "<connection>\nremote b\nhttp-proxy two 80\n"
+             "http-proxy-option CUSTOM-HEADER Key two\n</connection>\n" TEXT_KEYS);
+    const struct config_link *links = config->connections.items;
+
+    assert_string_equal(joined(&links[0].proxy.http_headers), "All: 1,Key: one");
+    assert_string_equal(joined(&links[1].proxy.http_headers), "All: 1,Key: two");
+    config_free(config);
+}
+
 static void weak_ciphers_are_used_only_when_asked_for(void **state)
 {
     static const struct {
@@ -229,6 +244,7 @@ int main(void)
         cmocka_unit_test(link_mtu_gives_the_same_device_as_openvpn),
         cmocka_unit_test(remotes_take_settings_from_anywhere_in_the_file),
         cmocka_unit_test(blocks_inherit_what_precedes_them_and_keys),
+        cmocka_unit_test(a_blocks_proxy_headers_are_its_own),
         cmocka_unit_test(weak_ciphers_are_used_only_when_asked_for),
         cmocka_unit_test(contradictions_are_refused),
         cmocka_unit_test(commands_and_the_dataplane_are_split),
