@@ -49,6 +49,10 @@ static void describe_sender(const struct paths *paths, struct nlmsghdr *request,
 int route_get(struct paths *paths, const struct endpoint *to, const struct endpoint *from,
               struct route *route)
 {
+    // A socket whose device has gone sends nothing.
+    if (from && paths->settings.bind_device[0] && !paths->bound_ifindex)
+        return -ENODEV;
+
     struct rtmsg header = {.rtm_family = (uint8_t)ip_family(&to->addr),
                            .rtm_dst_len = (uint8_t)(ip_size(&to->addr) * 8)};
     unsigned ifindex = from && paths->bound_ifindex ? paths->bound_ifindex : to->scope;

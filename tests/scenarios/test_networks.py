@@ -130,6 +130,19 @@ def test_policy_routing_by_mark_and_a_permanent_neighbour(lab):
     assert server_host.ip_json("neighbour show 203.0.113.254")[0]["state"] == ["PERMANENT"]
 
 
+def test_no_other_interface_takes_the_place_of_bind_dev(lab):
+    server_host, router, client_host = lab.routed()
+    link(client_host, "203.0.113.2/24", router, "203.0.113.254/24", a_name="eth1", b_name="eth2")
+    client_host.ip("route add default via 203.0.113.254 metric 9",
+                   "address add 198.51.100.2/32 dev lo")
+    lab.server(STOCK, server_host)
+    client = lab.client(PENSTOCK, client_host, "bind-dev eth0")
+    wait_path(client, interface="eth0")
+    client_host.ip("link delete eth0")
+    wait_path(client, "socket", reason="there is no route to it")
+    assert not has_xdp(client_host, "eth1")
+
+
 def test_link_goes_down_and_returns(lab, roles):
     tunnel = lab.tunnel(roles)
     near, far = tunnel.penstock, tunnel.stock
