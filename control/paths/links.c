@@ -24,6 +24,7 @@ static void read_kind(struct link_facts *is, const struct nlattr **link)
     const char *kind = netlink_get_string(info[IFLA_INFO_KIND]);
 
     is->aggregate = strcmp(kind, "bond") == 0 || strcmp(kind, "team") == 0;
+    is->vrf = strcmp(kind, "vrf") == 0;
     // A VLAN device whose parent is out of reach is served as an interface in its own right.
     if (strcmp(kind, "vlan") != 0 || link[IFLA_LINK_NETNSID])
         return;

@@ -46,13 +46,9 @@ static void describe_sender(const struct paths *paths, struct nlmsghdr *request,
     mnl_attr_put_u16(request, RTA_DPORT, htobe16(to->port));
 }
 
-int route_get(struct paths *paths, const struct endpoint *to, const struct endpoint *from,
-              struct route *route)
+static int look_up(struct paths *paths, const struct endpoint *to, const struct endpoint *from,
+                   struct route *route)
 {
-    // A socket whose device has gone sends nothing.
-    if (from && paths->settings.bind_device[0] && !paths->bound_ifindex)
-        return -ENODEV;
-
     struct rtmsg header = {.rtm_family = (uint8_t)ip_family(&to->addr),
                            .rtm_dst_len = (uint8_t)(ip_size(&to->addr) * 8)};
     unsigned ifindex = from && paths->bound_ifindex ? paths->bound_ifindex : to->scope;
@@ -66,6 +62,29 @@ int route_get(struct paths *paths, const struct endpoint *to, const struct endpo
         describe_sender(paths, request, to, from);
     *route = (struct route){.next = to->addr};
     return netlink_request(paths->netlink, read_route, route);
+}
+
+// A VRF's routes lead through its members.
+static bool avoids_bound_device(struct paths *paths, const struct route *route)
+{
+    const struct link *bound = link_get(paths, paths->bound_ifindex);
+
+    return bound && !bound->is.vrf && route->ifindex != bound->is.ifindex;
+}
+
+int route_get(struct paths *paths, const struct endpoint *to, const struct endpoint *from,
+              struct route *route)
+{
+    // A socket whose device has gone sends nothing.
+    if (from && paths->settings.bind_device[0] && !paths->bound_ifindex)
+        return -ENODEV;
+
+    int error = look_up(paths, to, from, route);
+
+    // IPv6 holds a bound socket to its device, but a look-up only if it names no source.
+    if (!error && from && !ip_is_v4(&to->addr) && avoids_bound_device(paths, route))
+        error = look_up(paths, to, &(struct endpoint){.port = from->port}, route);
+    return error;
 }
 
 struct dump {

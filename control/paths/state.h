@@ -23,6 +23,7 @@ struct link {
         uint8_t mac[MAC_SIZE];
         bool ethernet, up, carrier;
         bool aggregate; // a bond or team
+        bool vrf;
     } is;
     char refusal[PATHS_REASON_SIZE]; // why XDP cannot serve it; empty until that is known
     bool retry;                      // it has changed since

@@ -130,6 +130,18 @@ def test_policy_routing_by_mark_and_a_permanent_neighbour(lab):
     assert server_host.ip_json("neighbour show 203.0.113.254")[0]["state"] == ["PERMANENT"]
 
 
+def test_bind_dev_outranks_a_longer_ipv6_route_through_another_interface(lab):
+    server_host, router, client_host = lab.routed()
+    link(client_host, "2001:db8:2::2/64", router, "2001:db8:2::254/64", a_name="eth1",
+         b_name="eth2")
+    client_host.ip(f"route add {SERVER_OUTER6}/128 via 2001:db8:2::254")
+    router.drop_forwarded("iif eth2")
+    server = lab.server(STOCK, server_host, "proto udp6")
+    client = lab.client(PENSTOCK, client_host, f"remote {SERVER_OUTER6}\nbind-dev eth0")
+    wait_path(client, interface="eth0")
+    Tunnel(server, client).check()
+
+
 def test_no_other_interface_takes_the_place_of_bind_dev(lab):
     server_host, router, client_host = lab.routed()
     link(client_host, "203.0.113.2/24", router, "203.0.113.254/24", a_name="eth1", b_name="eth2")
