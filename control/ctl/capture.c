@@ -12,6 +12,7 @@
 #include <sys/mman.h>
 #include <sys/param.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 // After the C library's headers: it uses their BSD type names.
@@ -160,13 +161,21 @@ static uint32_t interface_of(struct capture *capture, unsigned port)
     return capture->interface_count - 1;
 }
 
-// Others must not read clear packets.
+// Others must not read clear packets, even in a file that was there before.
+static int open_private(const char *path)
+{
+    int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    struct stat status;
+
+    if (fd >= 0 && fstat(fd, &status) == 0 && S_ISREG(status.st_mode) && fchmod(fd, 0600) < 0)
+        fprintf(stderr, "%s may be open to other users: %s\n", path, strerror(errno));
+    return fd;
+}
+
 static bool open_file(struct capture *capture)
 {
     const json_t *first_port = json_array_get(ctl_member(capture->status, "ports"), 0);
-    int fd = strcmp(capture->path, "-") == 0
-                 ? dup(STDOUT_FILENO)
-                 : open(capture->path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    int fd = strcmp(capture->path, "-") == 0 ? dup(STDOUT_FILENO) : open_private(capture->path);
 
     capture->file = fd < 0 ? NULL : fdopen(fd, "w");
     if (!capture->file)

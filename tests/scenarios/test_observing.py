@@ -147,6 +147,7 @@ def start_capture(lab, daemon, *arguments):
 
 
 def test_capture_inner_and_outer_packets(lab):
+    lab.write("inner.pcapng", "an earlier file, which anybody may read")
     tunnel = lab.tunnel(AS_SERVER, "dataplane-cores 0,0")
     server, client = tunnel.server, tunnel.client
     inner = start_capture(lab, server, "-w", "inner.pcapng", "icmp", "and", "greater 100")
