@@ -4,6 +4,10 @@
 #include "control/hooks/relay.h"
 #include "control/supervisor/supervisor.h"
 
+// Pushed variables and routes stop here, so that the rest fit. A script is better run without the
+// last of a thousand than not at all.
+#define LISTS_MAX_SIZE (VARIABLES_MAX_SIZE - 8192)
+
 static struct address_text netmask_text(unsigned length)
 {
     struct ip_addr mask = ip_from_v4(netmask_of(length));
@@ -73,12 +77,22 @@ static void describe_routes(struct variables *variables, const struct device *de
     for (unsigned i = 0; i < routes->count; i++) {
         const struct route *route = &routes->items[i];
 
-        // A script is better run without the last of a thousand routes than not at all.
-        if (route->listed && variables->size < VARIABLES_MAX_SIZE - 8192)
+        if (route->listed && variables->size < LISTS_MAX_SIZE)
             describe_route(variables, device->plan, route, ++counts[ip_is_v4(&route->prefix.addr)]);
     }
     if (counts[0])
         set_address(variables, "net_gateway_ipv6", &routes->net_gateway6);
+}
+
+static void describe_pushed(struct variables *variables, const struct plan *plan)
+{
+    for (size_t at = plan->variables, size; at < plan->size; at += size) {
+        const char *entry = plan_text(plan, at);
+
+        size = strlen(entry) + 1;
+        if (variables->size + size <= LISTS_MAX_SIZE)
+            variables_merge(variables, entry, size);
+    }
 }
 
 void device_describe(const struct supervisor *supervisor, struct variables *variables,
@@ -87,7 +101,7 @@ void device_describe(const struct supervisor *supervisor, struct variables *vari
     const struct device *device = &supervisor->device;
     const struct plan *plan = device->plan;
 
-    variables_merge(variables, plan_text(plan, plan->variables), plan->size - plan->variables);
+    describe_pushed(variables, plan);
     variables_set(variables, "dev", device->tun.name);
     variables_set(variables, "dev_type", supervisor->config->tunnel.tap ? "tap" : "tun");
     variables_printf(variables, "tun_mtu", "%u", plan->mtu);

@@ -294,3 +294,13 @@ def test_a_scripts_files_borrow_no_capability_from_a_daemon_that_is_not_root(lab
     client.stop()
     (lab.directory / "closed").chmod(0o777)
     lab.client(STOCK, client_host)
+
+
+def test_no_amount_of_pushed_variables_keeps_down_from_running(lab):
+    lab.write("note", "#!/bin/sh\necho $script_type $dev $OPENVPN_SITE >> notes\n", 0o755)
+    pushes = ["setenv-safe SITE berlin"] + [f"setenv-safe V{n} {'x' * 228}" for n in range(255)]
+    pushes += ["dhcp-option DOMAIN a"] * 10  # to fill the last bytes
+    tunnel = lab.tunnel(Roles(STOCK, PENSTOCK), "".join(f'push "{one}"\n' for one in pushes),
+                        "script-security 2\ndown note")
+    assert tunnel.client.stop() == 0
+    assert (lab.directory / "notes").read_text() == "down tun0 berlin\n"
