@@ -23,7 +23,7 @@ void command_kick(struct supervisor *supervisor, struct call *call, const json_t
     const char *name = json_string_value(json_object_get(request, "name"));
     const json_t *id = json_object_get(request, "client_id");
     struct msg_kick kick = {.halt = json_is_true(json_object_get(request, "halt"))};
-    const struct peer *peer;
+    struct peer *peer;
     int count = 0;
 
     if (!supervisor->config->server.enabled) {
@@ -35,13 +35,15 @@ void command_kick(struct supervisor *supervisor, struct call *call, const json_t
         return;
     }
     for (uint32_t slot = 0; (peer = peers_next(&supervisor->peers, &slot));) {
-        const struct peer_state *state = &peer->state;
+        struct peer_state *state = &peer->state;
         bool chosen = json_is_integer(id)
                           ? state->record.client_id == (uint64_t)json_integer_value(id)
                           : name && name[0] && is_named(state, name);
 
         if (!chosen || !state->recorded)
             continue;
+        state->kicked = true;
+        state->halted = kick.halt;
         kick.peer = state->peer.peer;
         ipc_send(supervisor->control.child.ipc, MSG_KICK, &kick, sizeof(kick));
         count++;

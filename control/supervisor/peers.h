@@ -28,7 +28,8 @@ struct peer_state {
     int64_t login_date; // when it got its first key
     struct msg_peer_record record;
     bool recorded;
-    bool gone, floated; // what the dataplane has said, and control has not yet heard
+    bool gone, floated;  // what the dataplane has said, and control has not yet heard
+    bool kicked, halted; // kept until the peer has gone, since control may die before it obeys
 };
 
 struct peer_route {

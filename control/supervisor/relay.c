@@ -419,7 +419,10 @@ void relay_catch_up(struct supervisor *supervisor)
         struct peer_state *state = &peer->state;
         struct msg_float floated = {state->peer.peer, state->peer.remote, state->peer.local, 1};
         struct msg_stream closed = {state->peer.stream, ECONNABORTED};
+        struct msg_kick kick = {state->peer.peer, state->halted};
 
+        if (state->kicked)
+            to_control(supervisor, MSG_KICK, &kick, sizeof(kick));
         if (state->gone)
             to_control(supervisor, MSG_PEER_GONE, &state->peer.peer, sizeof(struct peer_ref));
         else if (closed.stream && !peers_find_stream(&supervisor->peers, closed.stream))

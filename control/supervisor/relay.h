@@ -13,7 +13,7 @@ extern const struct ipc_route relay_dataplane_routes[];
 void relay_drop_unrecorded(struct supervisor *supervisor);
 // Gives a new control process its MSG_PEER_RESTOREs.
 void relay_restore_control(struct supervisor *supervisor);
-// Tells control, if it runs, what the dataplane said while it was away.
+// Tells control, if it runs, what the dataplane said while it was away, and who has been kicked.
 void relay_catch_up(struct supervisor *supervisor);
 
 // After the dataplane has been reaped: seals its keys, and reports its streams closed.
