@@ -296,7 +296,7 @@ static enum outcome claim_routes(struct instance *instance)
         log_warning("%sMULTI: --iroute options rejected: iroute only works with tun-style tunnels",
                     instance->tunnel->name);
     scripts_describe(instance);
-    return routes_update(instance) < 0 ? out_of_memory(instance) : STEP_PASSED;
+    return routes_claim_wanted(instance) < 0 ? out_of_memory(instance) : STEP_PASSED;
 }
 
 static enum outcome await_routes(struct instance *instance)

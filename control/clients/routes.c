@@ -181,11 +181,8 @@ static bool has_learn_address(const struct server *server)
     return hooks_want(server->control->hooks, HOOK_LEARN_ADDRESS);
 }
 
-int routes_update(struct instance *instance)
+void routes_drop_unwanted(struct instance *instance)
 {
-    struct route_key key;
-    int error = 0;
-
     for (struct route *route = TAILQ_FIRST(&instance->routes), *next; route; route = next) {
         next = TAILQ_NEXT(route, next);
         if (is_mac(&route->key) || is_wanted(instance, &route->key))
@@ -193,6 +190,13 @@ int routes_update(struct instance *instance)
         tunnel_delete_route(instance->tunnel, &route->key.prefix);
         forget(route);
     }
+}
+
+int routes_claim_wanted(struct instance *instance)
+{
+    struct route_key key;
+    int error = 0;
+
     for (unsigned i = 0; !error && routes_wanted(instance, i, &key); i++) {
         const struct route *route = routes_find(instance->server, &key);
 

@@ -190,6 +190,10 @@ static void server_reload(struct control *control)
             settings_reload(instance);
         settings_unstage(instance);
     }
+    // Only now is an iroute free that has moved from one client's file to another's.
+    TAILQ_FOREACH (instance, &server->instances, next)
+        if (instance->admitted && !instance->retired)
+            routes_claim_wanted(instance);
 }
 
 static void on_drain(void *server, struct ipc_message *message)

@@ -192,7 +192,7 @@ int settings_apply_text(struct config *config, const char *name, const char *tex
 // negative errno after logging an error, if the file cannot be read or has a bad line.
 int settings_stage(struct instance *instance, const struct config *base);
 void settings_unstage(struct instance *instance);
-// Gives the client what was staged for it, or ends it.
+// Gives the client what was staged for it, but for new routes, or ends it.
 void settings_reload(struct instance *instance);
 
 // ---- addresses.c ----
@@ -209,9 +209,10 @@ void addresses_release(struct instance *instance);
 
 // Notes that the address is this client's, taking it from any other. Returns 0 or -ENOMEM.
 int routes_take(struct instance *instance, const struct route_key *key);
-// Brings its prefixes in line with its configuration. Each new one waits for learn-address, and
-// login_continue() is called after the last. Returns 0 or -ENOMEM.
-int routes_update(struct instance *instance);
+// These two bring its prefixes in line with its configuration. Each new one waits for
+// learn-address, and login_continue() is called after the last. Returns 0 or -ENOMEM.
+int routes_claim_wanted(struct instance *instance);
+void routes_drop_unwanted(struct instance *instance);
 void routes_release(struct instance *instance);
 void routes_handle_mac(void *server, struct ipc_message *message);   // MSG_MAC_LEARNED
 void routes_handle_taken(void *server, struct ipc_message *message); // MSG_ROUTE_TAKEN

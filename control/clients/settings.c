@@ -151,7 +151,7 @@ void settings_reload(struct instance *instance)
         config->data.framing = old->data.framing;
         config->data.compress_migrate = old->data.compress_migrate;
         tunnel_update(instance->tunnel);
-        routes_update(instance);
+        routes_drop_unwanted(instance);
         tunnel_save(instance->tunnel);
     }
     config_free(old);

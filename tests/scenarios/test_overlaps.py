@@ -2,6 +2,8 @@
 
 import signal
 
+import pytest
+
 from harness import PENSTOCK, SERVER_INNER, STOCK, Roles, wait_reachable
 
 AS_SERVER = Roles(PENSTOCK, STOCK)
@@ -17,3 +19,19 @@ def test_a_kick_is_not_lost_with_the_control_process(lab):
     server.kill_child("control")
     tunnel.client.wait_log("server-pushed-halt")
     assert server.status()["client_count"] == 0
+
+
+@pytest.mark.parametrize("left", ["", "disable\n"], ids=["stays", "disabled"])
+def test_a_reload_moves_an_iroute_to_a_client_that_connected_earlier(lab, left):
+    iroute = "iroute 10.30.0.0 255.255.0.0\n"
+    lab.write("ccd/client2", iroute)
+    host, hosts = lab.switched(2)
+    hosts[0].ip("address add 10.30.0.1/32 dev lo")
+    server = lab.server(PENSTOCK, host, "client-config-dir ccd\nroute 10.30.0.0 255.255.0.0")
+    lab.client(STOCK, hosts[0])
+    lab.client(STOCK, hosts[1], identity="client2")
+
+    lab.write("ccd/client1", iroute)
+    lab.write("ccd/client2", left)
+    server.ctl("reload")
+    wait_reachable(host, "10.30.0.1")
