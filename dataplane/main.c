@@ -178,8 +178,9 @@ static const struct ipc_route running_routes[] = {
 
 static void on_start(void *context, struct ipc_message *message)
 {
-    const struct ipc_route *const tables[] = {peer_routes,   key_routes,   device_routes,
-                                              stream_routes, event_routes, running_routes};
+    const struct ipc_route *const tables[] = {peer_routes,   key_routes,    mac_routes,
+                                              device_routes, stream_routes, event_routes,
+                                              running_routes};
 
     if (dataplane.settings.worker_count)
         return;

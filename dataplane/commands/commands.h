@@ -30,6 +30,7 @@ bool keys_tick(struct peer_record *record, uint64_t now_ms, uint64_t elapsed_ms)
 void keys_export(const struct peer_record *record);
 
 // macs.c
+extern const struct ipc_route mac_routes[];
 // Returns DROP_NONE once the peer owns the frame's source.
 enum drop macs_learn(struct peer_record *record, const struct rte_mbuf *frame);
 void macs_tick(struct peer_record *record, uint64_t now_ms);

@@ -57,6 +57,21 @@ enum drop macs_learn(struct peer_record *record, const struct rte_mbuf *frame)
     return DROP_NONE;
 }
 
+static void on_report_macs(void *context, struct ipc_message *message)
+{
+    for (uint32_t slot = 0; slot < dataplane.slots_used; slot++) {
+        const struct peer_record *record = record_in_slot(slot);
+        const struct mac_entry *entry;
+
+        if (!record)
+            continue;
+        LIST_FOREACH (entry, &record->macs, next)
+            report(&entry->key, entry->owner);
+    }
+}
+
+const struct ipc_route mac_routes[] = {{MSG_REPORT_MACS, 0, on_report_macs}, {0}};
+
 void macs_tick(struct peer_record *record, uint64_t now_ms)
 {
     uint64_t stale_ms = dataplane.settings.stale_seconds * 1000ULL;
