@@ -35,6 +35,7 @@ enum {
     MSG_HOOK_RUN,            // msg_hook_run; the tail is its arguments, its variables and its data
     MSG_HOOK_CANCEL,         // msg_hook_ref with a call's id; there will be no result
     MSG_HOOK_FORGET,         // msg_hook_ref with a client's; plugins free what they hold for it
+    MSG_HOOKS_ORPHANED,      // no body; control has gone, which cancels its calls under way
 
     // From it.
     MSG_HOOKS_READY,  // msg_hooks_ready; every plugin has been loaded

@@ -157,6 +157,8 @@ int hook_relay_set_control(struct hook_relay *relay, struct ipc *control)
 
     if (relay == NULL)
         return 0;
+    if (relay->control != NULL && relay->hooks != NULL)
+        ipc_send(relay->hooks, MSG_HOOKS_ORPHANED, NULL, 0);
     relay->control = control;
     if (control == NULL)
         return 0;

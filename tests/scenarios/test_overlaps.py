@@ -10,6 +10,11 @@ AS_SERVER = Roles(PENSTOCK, STOCK)
 SCRIPTS = "script-security 2\n"
 
 
+def lines(lab, name):
+    path = lab.directory / name
+    return path.read_text().splitlines() if path.exists() else []
+
+
 def test_a_kick_is_not_lost_with_the_control_process(lab):
     tunnel = lab.tunnel(AS_SERVER)
     server = tunnel.server
@@ -51,3 +56,35 @@ def test_learn_address_hears_of_a_mac_that_came_while_control_was_away(lab):
     server.wait_log("Learn FAILED: 02:00:00:00:00:02")
     wait_for(lambda: server.status()["client_count"] == 0, "the client to be dropped")
     assert not ping(client.host, SERVER_INNER, 1, timeout=1).received
+
+
+def outlast_control(lab, server, script_type):
+    """Has the script of that type end only some time after the present control process has."""
+    lab.write("hook", f"""
+        #!/bin/sh
+        if [ $script_type = {script_type} ]; then
+            touch asked
+            while [ -e /proc/{server.children()["control"]} ]; do sleep 0.05; done
+            sleep 0.3
+        fi
+        echo $script_type >> order
+    """, 0o755)
+
+
+@pytest.mark.parametrize("event", ["crash"])
+def test_a_login_that_ends_with_control_still_gets_its_client_disconnect(lab, event):
+    lab.write("hook", "#!/bin/sh\n", 0o755)
+    host, client_host = lab.pair()
+    server = lab.server(PENSTOCK, host, SCRIPTS + "client-connect hook\nclient-disconnect hook")
+    outlast_control(lab, server, "client-connect")
+    client = lab.client(STOCK, client_host, wait=False)
+    wait_for((lab.directory / "asked").exists, "client-connect to begin")
+    client.stop(signal.SIGKILL)
+
+    if event == "crash":
+        server.kill_child("control")
+    else:
+        server.ctl("upgrade")
+    wait_for(lambda: "client-disconnect" in lines(lab, "order"), "client-disconnect")
+    server.stop()
+    assert lines(lab, "order") == ["client-connect", "client-disconnect"]

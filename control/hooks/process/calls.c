@@ -241,6 +241,14 @@ static struct call *find_call(const struct call_list *list, uint64_t id)
 }
 
 // A check is of no more use, and is ended. A script that changes something is left to finish.
+static void abandon(struct call *call)
+{
+    call->abandoned = true;
+    if ((call->hook >= HOOK_TLS_VERIFY && call->hook <= HOOK_CLIENT_CRRESPONSE) ||
+        (call->hook == HOOK_CLIENT_CONNECT && call->state == CALL_WAITING))
+        call_finish(call, false);
+}
+
 void calls_take_cancel(void *context, struct ipc_message *message)
 {
     struct process *process = context;
@@ -254,12 +262,19 @@ void calls_take_cancel(void *context, struct ipc_message *message)
         return;
     }
     call = find_call(&process->calls, id);
-    if (call == NULL)
-        return;
-    call->abandoned = true;
-    if ((call->hook >= HOOK_TLS_VERIFY && call->hook <= HOOK_CLIENT_CRRESPONSE) ||
-        (call->hook == HOOK_CLIENT_CONNECT && call->state == CALL_WAITING))
-        call_finish(call, false);
+    if (call != NULL)
+        abandon(call);
+}
+
+void calls_take_orphaned(void *context, struct ipc_message *message)
+{
+    struct process *process = context;
+
+    for (struct call *call = TAILQ_FIRST(&process->calls), *next; call != NULL; call = next) {
+        next = TAILQ_NEXT(call, entry);
+        if (!(call->id & HOOK_ID_SUPERVISOR))
+            abandon(call);
+    }
 }
 
 void calls_take_forget(void *context, struct ipc_message *message)

@@ -47,6 +47,7 @@ static int start(struct process *process, const struct msg_hooks_start *body, in
         {MSG_HOOK_RUN, sizeof(struct msg_hook_run), calls_take_run},
         {MSG_HOOK_CANCEL, sizeof(struct msg_hook_ref), calls_take_cancel},
         {MSG_HOOK_FORGET, sizeof(struct msg_hook_ref), calls_take_forget},
+        {MSG_HOOKS_ORPHANED, 0, calls_take_orphaned},
         {0},
     };
     int error = config_snapshot_read(&process->config, snapshot);

@@ -78,6 +78,7 @@ struct process {
 // calls.c: the life of a call.
 void calls_take_run(void *context, struct ipc_message *message);
 void calls_take_cancel(void *context, struct ipc_message *message);
+void calls_take_orphaned(void *context, struct ipc_message *message);
 void calls_take_forget(void *context, struct ipc_message *message);
 void calls_start_waiting(evutil_socket_t fd, short what, void *arg);
 void calls_free(struct process *process);
