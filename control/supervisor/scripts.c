@@ -4,7 +4,7 @@
 #include "control/supervisor/account.h"
 #include "control/supervisor/supervisor.h"
 
-#define EXIT_GRACE_MS 5000
+#define EXIT_GRACE_MS 8000 // for its last scripts, and then for its plugins to close
 
 int scripts_start(struct supervisor *supervisor)
 {

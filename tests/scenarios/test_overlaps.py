@@ -71,7 +71,7 @@ def outlast_control(lab, server, script_type):
     """, 0o755)
 
 
-@pytest.mark.parametrize("event", ["crash"])
+@pytest.mark.parametrize("event", ["crash", "upgrade"])
 def test_a_login_that_ends_with_control_still_gets_its_client_disconnect(lab, event):
     lab.write("hook", "#!/bin/sh\n", 0o755)
     host, client_host = lab.pair()
@@ -88,3 +88,16 @@ def test_a_login_that_ends_with_control_still_gets_its_client_disconnect(lab, ev
     wait_for(lambda: "client-disconnect" in lines(lab, "order"), "client-disconnect")
     server.stop()
     assert lines(lab, "order") == ["client-connect", "client-disconnect"]
+
+
+def test_an_upgrade_lets_client_disconnect_finish(lab):
+    lab.write("hook", "#!/bin/sh\n", 0o755)
+    tunnel = lab.tunnel(AS_SERVER, SCRIPTS + "client-disconnect hook")
+    server = tunnel.server
+    outlast_control(lab, server, "client-disconnect")
+    server.ctl("kick", "--halt", "client1")
+    wait_for((lab.directory / "asked").exists, "client-disconnect to begin")
+
+    server.ctl("upgrade")
+    server.stop()
+    assert lines(lab, "order") == ["client-disconnect"]

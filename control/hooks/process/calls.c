@@ -8,6 +8,7 @@
 
 #define MAX_CALLS 65536
 #define ACCEPTED_SECONDS 5
+#define SETTLE_SECONDS 3
 
 static void free_call(struct call *call)
 {
@@ -280,6 +281,24 @@ void calls_take_orphaned(void *context, struct ipc_message *message)
 void calls_take_forget(void *context, struct ipc_message *message)
 {
     new_call(context, HOOK_FORGET, ((const struct msg_hook_ref *)message->body)->id);
+}
+
+static bool has_open_accounts(const struct process *process)
+{
+    const struct call *call;
+
+    TAILQ_FOREACH (call, &process->calls, entry)
+        if (keeps_accounts(call->hook))
+            return true;
+    return false;
+}
+
+void calls_settle(struct process *process)
+{
+    event_base_loopexit(process->base, &(struct timeval){.tv_sec = SETTLE_SECONDS});
+    while (has_open_accounts(process) && !event_base_got_exit(process->base))
+        if (event_base_loop(process->base, EVLOOP_ONCE) != 0)
+            return;
 }
 
 static void free_list(struct call_list *list)

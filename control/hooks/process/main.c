@@ -98,6 +98,7 @@ static int serve(struct process *process)
         evsignal_add(child, NULL) < 0 || ipc_add_routes(process->ipc, routes, process) < 0)
         return 1;
     event_base_dispatch(process->base);
+    calls_settle(process);
     calls_free(process);
     plugins_stop(process);
     ipc_close(process->ipc);

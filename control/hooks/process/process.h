@@ -81,6 +81,8 @@ void calls_take_cancel(void *context, struct ipc_message *message);
 void calls_take_orphaned(void *context, struct ipc_message *message);
 void calls_take_forget(void *context, struct ipc_message *message);
 void calls_start_waiting(evutil_socket_t fd, short what, void *arg);
+// Once the channel has closed: gives the hooks about clients' coming and going a while to finish.
+void calls_settle(struct process *process);
 void calls_free(struct process *process);
 void call_finish(struct call *call, bool accepted);
 void call_set_deadline(struct call *call, unsigned seconds);
