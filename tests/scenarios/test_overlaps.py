@@ -101,3 +101,25 @@ def test_an_upgrade_lets_client_disconnect_finish(lab):
     server.ctl("upgrade")
     server.stop()
     assert lines(lab, "order") == ["client-disconnect"]
+
+
+def test_a_returning_client_waits_for_the_scripts_of_the_login_that_it_displaces(lab):
+    lab.write("hook", """
+        #!/bin/sh
+        if mkdir asked 2>/dev/null; then
+            until [ -e go ]; do sleep 0.05; done
+            sleep 0.3
+        fi
+        echo $script_type $trusted_ip >> order
+    """, 0o755)
+    host, hosts = lab.switched(2)
+    server = lab.server(PENSTOCK, host, SCRIPTS + "client-connect hook\nclient-disconnect hook")
+    lab.client(STOCK, hosts[0], wait=False)
+    wait_for((lab.directory / "asked").exists, "client-connect to begin")
+    second = lab.client(STOCK, hosts[1], wait=False)
+    server.wait_log("will cause previous active sessions")
+
+    lab.write("go", "")
+    second.wait_ready()
+    assert lines(lab, "order") == ["client-connect 192.0.2.2", "client-disconnect 192.0.2.2",
+                                   "client-connect 192.0.2.3"]

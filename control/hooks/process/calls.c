@@ -131,7 +131,10 @@ static bool must_follow(const struct call *call, const struct call *earlier)
         return true;
     if (call->hook == HOOK_LEARN_ADDRESS && earlier->hook == HOOK_LEARN_ADDRESS)
         return same_text(call->arguments[1], earlier->arguments[1]);
-    return call->hook == HOOK_CLIENT_CONNECT && earlier->hook == HOOK_CLIENT_DISCONNECT &&
+    // A client-connect that has been abandoned may yet turn into a client-disconnect.
+    return call->hook == HOOK_CLIENT_CONNECT &&
+           (earlier->hook == HOOK_CLIENT_DISCONNECT ||
+            (earlier->hook == HOOK_CLIENT_CONNECT && earlier->abandoned)) &&
            !call->process->config->server.duplicate_cn &&
            same_text(variables_get(&call->variables, "common_name"),
                      variables_get(&earlier->variables, "common_name"));
