@@ -25,7 +25,6 @@ enum {
     MSG_BYPASS_RULES, // no body; the tail is every bypass_rule, replacing all earlier ones
     MSG_BYPASS_HOP,   // msg_bypass_hop
     MSG_DP_EXPORT,    // no body; stop for good, report every key, and exit
-    MSG_REPORT_MACS,  // no body; answered by a MSG_MAC_LEARNED for each address
 
     // From the dataplane.
     MSG_DP_STARTED, // no body; follows a MSG_PORT_STATE for each DPDK port

@@ -25,7 +25,7 @@ enum {
     MSG_KEY_READY,    // key_ref; packets under this key are now accepted
     MSG_KEY_USED,     // key_ref; the first authentic packet under this key has come
     MSG_REKEY_NEEDED, // msg_rekey; repeated every few seconds while it is true
-    MSG_MAC_LEARNED,  // msg_mac
+    MSG_MAC_LEARNED,  // msg_mac; from control, it is taken only if the address has no owner
 
     // Both ways.
     MSG_INBAND, // msg_inband; the tail is an OCC message from its type byte on, or none for a ping
@@ -34,6 +34,8 @@ enum {
 
     // Not relayed. The supervisor sends it to either, and ends one that does not send it back.
     MSG_ROLL_CALL, // no body
+    // Not relayed. On a TAP server it asks either for a MSG_MAC_LEARNED for each address it knows.
+    MSG_REPORT_MACS, // no body
 };
 
 struct peer_ref {

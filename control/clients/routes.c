@@ -278,3 +278,19 @@ void routes_handle_mac(void *server, struct ipc_message *message)
     else if (route && learned->peer.generation == 0)
         forget(route);
 }
+
+void routes_report_macs(void *context, struct ipc_message *message)
+{
+    const struct server *server = context;
+    const struct instance *instance;
+    const struct route *route;
+
+    TAILQ_FOREACH (instance, &server->instances, next) {
+        TAILQ_FOREACH (route, &instance->routes, next) {
+            struct msg_mac known = {.peer = instance->tunnel->peer.peer, .vlan = route->key.vlan};
+
+            memcpy(known.mac, route->key.mac, MAC_SIZE);
+            ipc_send(server->control->ipc, MSG_MAC_LEARNED, &known, sizeof(known));
+        }
+    }
+}

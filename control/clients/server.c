@@ -216,6 +216,7 @@ static int server_prepare(struct control *control)
 {
     static const struct ipc_route routes[] = {
         {MSG_MAC_LEARNED, sizeof(struct msg_mac), routes_handle_mac},
+        {MSG_REPORT_MACS, 0, routes_report_macs},
         {MSG_ROUTE_TAKEN, sizeof(struct msg_route), routes_handle_taken},
         {MSG_DRAIN, sizeof(uint32_t), on_drain},
         {MSG_SEND_AWAY, sizeof(struct peer_ref), on_send_away},

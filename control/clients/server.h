@@ -216,6 +216,7 @@ void routes_drop_unwanted(struct instance *instance);
 void routes_release(struct instance *instance);
 void routes_handle_mac(void *server, struct ipc_message *message);   // MSG_MAC_LEARNED
 void routes_handle_taken(void *server, struct ipc_message *message); // MSG_ROUTE_TAKEN
+void routes_report_macs(void *context, struct ipc_message *message); // MSG_REPORT_MACS
 struct address_text route_text(const struct route_key *key);
 
 // ---- pushes.c ----

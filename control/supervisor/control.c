@@ -24,8 +24,6 @@ void control_go(struct supervisor *supervisor)
     drain_resume(supervisor);
     ipc_send(control->child.ipc, MSG_CONTROL_GO, NULL, 0);
     relay_catch_up(supervisor);
-    // learn-address has yet to judge those that were learned while control was away.
-    ipc_send(supervisor->dataplane.child.ipc, MSG_REPORT_MACS, NULL, 0);
     export_review(supervisor);
     upgrade_note_progress(supervisor);
     // Sooner if a socket or the device comes up, but a client may wait for a name for ever.

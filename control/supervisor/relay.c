@@ -286,6 +286,7 @@ const struct ipc_route relay_control_routes[] = {
     {MSG_STREAM_NEW, sizeof(struct msg_stream), on_stream_new},
     {MSG_STREAM_CLOSE, sizeof(struct msg_stream), on_close_from_control},
     {MSG_INBAND, sizeof(struct msg_inband), on_packet_from_control},
+    {MSG_MAC_LEARNED, sizeof(struct msg_mac), on_packet_from_control},
     {0},
 };
 
@@ -430,6 +431,11 @@ void relay_catch_up(struct supervisor *supervisor)
         else if (state->floated)
             to_control(supervisor, MSG_PEER_FLOATED, &floated, sizeof(floated));
         state->gone = state->floated = false;
+    }
+    // A new dataplane knows none, and learn-address has yet to judge those that control missed.
+    if (supervisor->config->server.enabled && supervisor->config->tunnel.tap) {
+        to_control(supervisor, MSG_REPORT_MACS, NULL, 0);
+        to_dataplane(supervisor, MSG_REPORT_MACS, NULL, 0);
     }
     if (dataplane->keys_sealed && dataplane->running) {
         dataplane->keys_sealed = false;

@@ -29,9 +29,8 @@ static void entry_expire(struct peer_record *owner, struct mac_entry *entry)
     entry_release(owner, entry);
 }
 
-enum drop macs_learn(struct peer_record *record, const struct rte_mbuf *frame)
+static enum drop learn(struct peer_record *record, struct mac_key key)
 {
-    struct mac_key key = switch_source_key(&record->draft, frame);
     struct mac_entry *earlier = table_get_pointer(dataplane.macs, &key);
     struct mac_entry *entry;
 
@@ -57,6 +56,24 @@ enum drop macs_learn(struct peer_record *record, const struct rte_mbuf *frame)
     return DROP_NONE;
 }
 
+enum drop macs_learn(struct peer_record *record, const struct rte_mbuf *frame)
+{
+    return learn(record, switch_source_key(&record->draft, frame));
+}
+
+// What an earlier dataplane had learned. A frame that has come since is better evidence.
+static void on_mac_learned(void *context, struct ipc_message *message)
+{
+    const struct msg_mac *known = message->body;
+    struct peer_record *record = record_find(known->peer);
+    struct mac_key key = {.vlan = known->vlan};
+
+    memcpy(key.mac, known->mac, MAC_SIZE);
+    if (dataplane.macs && record && key.vlan == record->draft.settings.vlan &&
+        !table_get(dataplane.macs, &key))
+        learn(record, key);
+}
+
 static void on_report_macs(void *context, struct ipc_message *message)
 {
     for (uint32_t slot = 0; slot < dataplane.slots_used; slot++) {
@@ -70,7 +87,11 @@ static void on_report_macs(void *context, struct ipc_message *message)
     }
 }
 
-const struct ipc_route mac_routes[] = {{MSG_REPORT_MACS, 0, on_report_macs}, {0}};
+const struct ipc_route mac_routes[] = {
+    {MSG_MAC_LEARNED, sizeof(struct msg_mac), on_mac_learned},
+    {MSG_REPORT_MACS, 0, on_report_macs},
+    {0},
+};
 
 void macs_tick(struct peer_record *record, uint64_t now_ms)
 {

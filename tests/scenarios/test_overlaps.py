@@ -123,3 +123,22 @@ def test_a_returning_client_waits_for_the_scripts_of_the_login_that_it_displaces
     second.wait_ready()
     assert lines(lab, "order") == ["client-connect 192.0.2.2", "client-disconnect 192.0.2.2",
                                    "client-connect 192.0.2.3"]
+
+
+@pytest.mark.parametrize("event", ["crash", "upgrade"])
+def test_a_new_dataplane_reaches_a_tap_client_that_is_silent(lab, event):
+    host, client_host = lab.pair()
+    client_host.sysctl("net.ipv6.conf.default.disable_ipv6", 1)
+    server = lab.server(PENSTOCK, host, "dev tap\nlladdr 02:00:00:00:00:01")
+    address = lab.client(STOCK, client_host, "dev tap\nlladdr 02:00:00:00:00:02").address()
+    # With no ARP, nothing but an answer makes the client send a frame.
+    host.ip(f"neighbour replace {address} lladdr 02:00:00:00:00:02 dev tap0")
+    client_host.ip(f"neighbour replace {SERVER_INNER} lladdr 02:00:00:00:00:01 dev tap0")
+    wait_reachable(client_host, SERVER_INNER)
+
+    if event == "crash":
+        server.kill_child("dataplane")
+        server.wait_log("Replacing penstock-dataplane")
+    else:
+        server.ctl("upgrade")
+    wait_reachable(host, address)
