@@ -304,3 +304,18 @@ def test_no_amount_of_pushed_variables_keeps_down_from_running(lab):
                         "script-security 2\ndown note")
     assert tunnel.client.stop() == 0
     assert (lab.directory / "notes").read_text() == "down tun0 berlin\n"
+
+
+def test_the_first_ipchange_keeps_its_rights_if_the_device_opens_before_it_starts(lab):
+    lab.write("note", "#!/bin/sh\nid -u >> notes\n", 0o755)
+    notes = lab.write("notes", "", 0o666)
+    server_host, client_host = lab.pair()
+    client = lab.client(PENSTOCK, client_host, "script-security 2\nuser nobody\nipchange note",
+                        wait=False)
+    client.wait_log("UDP link local")
+    client.kill_child("hooks", signal.SIGSTOP)
+    lab.server(STOCK, server_host)
+    client.wait_log("device tun0 opened")
+    client.status()  # by its answer, the supervisor has described the device too
+    client.kill_child("hooks", signal.SIGCONT)
+    assert wait_for(notes.read_text, "ipchange to run") == "0\n"

@@ -228,6 +228,7 @@ void calls_take_run(void *context, struct ipc_message *message)
         return;
     }
     call->id = run->id;
+    call->before_device = process->device.size == 0;
     if (fill_call(call, &parts, run->data_size))
         call_set_deadline(call, hook_seconds(process->config, call->hook));
     else

@@ -39,7 +39,8 @@ struct call {
     uint64_t id, client;
     enum hook hook;
     enum call_state state;
-    bool abandoned; // nobody waits for the result
+    bool abandoned;     // nobody waits for the result
+    bool before_device; // it was asked for before the device was first described
 
     char *arguments[HOOK_MAX_ARGUMENTS + 1];
     struct variables variables;

@@ -21,8 +21,7 @@ bool step_is_privileged(const struct call *call)
 
     if (call->hook == HOOK_UP)
         return context == NULL || strcmp(context, "restart") != 0;
-    return call->hook == HOOK_ROUTE_UP ||
-           (call->hook == HOOK_IPCHANGE && call->process->device.size == 0);
+    return call->hook == HOOK_ROUTE_UP || (call->hook == HOOK_IPCHANGE && call->before_device);
 }
 
 static bool make_file(struct call *call, enum call_file which, const char *variable,
