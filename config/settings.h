@@ -267,7 +267,7 @@ struct config_tls {
     struct config_blob crl;       // inline, or the file as it was at load time
     int version_min, version_max; // as on the wire: 0x0303 (the default minimum); 0 for no limit
     const char *cipher_list, *ciphersuites; // as written: IANA or OpenSSL names
-    const char *groups, *ecdh_curve;
+    const char *groups;
     const char *cert_profile; // "legacy", "insecure", "preferred" or "suiteb"; NULL if not given
     struct config_strings providers;
     struct config_pkcs11 pkcs11;

@@ -286,7 +286,6 @@ const struct directive tls_directives[] = {
     {"tls-cipher", "LIST", CHECK, STRING(tls.cipher_list), "Cipher suites for TLS 1.2 and older."},
     {"tls-ciphersuites", "LIST", CHECK, STRING(tls.ciphersuites), "Cipher suites for TLS 1.3."},
     {"tls-groups", "LIST", RELOADS, STRING(tls.groups), "Groups for the key exchange."},
-    {"ecdh-curve", "NAME", RELOADS, STRING(tls.ecdh_curve), "The one curve for the key exchange."},
     {"tls-cert-profile", "insecure|legacy|preferred|suiteb", CHECK, CALL(set_cert_profile),
      "How strong certificates must be."},
     {"providers", "NAME ...", 0, STRINGS(tls.providers),

@@ -17,6 +17,7 @@ const struct directive ignored_directives[] = {
     {"replay-window", "...", 0, IGNORED,
      "No packet is ever accepted twice, and one may be up to 4,032 packets late."},
     {"mute-replay-warnings", "...", 0, IGNORED, "Replayed packets are counted, and never logged."},
+    {"ecdh-curve", "...", 0, IGNORED, "OpenVPN ignores it too, with OpenSSL 3: use tls-groups."},
     {"engine", "...", 0, IGNORED,
      "Data packets use the CPU's own instructions, and keys come from files or PKCS#11."},
     {"tun-ipv6", "...", 0, IGNORED, "IPv6 is always on."},

@@ -98,7 +98,6 @@ static const char *set_ciphers(SSL_CTX *ssl, const char *cipher_list, const char
 static int set_algorithms(SSL_CTX *ssl, const struct config_tls *config)
 {
     const char *profile = config->cert_profile ? config->cert_profile : "legacy";
-    const char *groups = config->groups ? config->groups : config->ecdh_curve;
     bool suite_b = strcmp(profile, "suiteb") == 0;
     char list[LIST_MAX];
 
@@ -114,10 +113,9 @@ static int set_algorithms(SSL_CTX *ssl, const struct config_tls *config)
 
     if (fault)
         return tls_refuse(fault, "the list names no cipher that OpenSSL has; see --show-tls");
-    if (groups && (config->groups || config->server) &&
-        (!translate(list, groups, group_name) || !SSL_CTX_set1_groups_list(ssl, list)))
-        return tls_refuse(config->groups ? "tls-groups" : "ecdh-curve",
-                          "OpenSSL does not know a name in it; see --show-groups");
+    if (config->groups &&
+        (!translate(list, config->groups, group_name) || !SSL_CTX_set1_groups_list(ssl, list)))
+        return tls_refuse("tls-groups", "OpenSSL does not know a name in it; see --show-groups");
     if (!SSL_CTX_set_min_proto_version(ssl, config->version_min) ||
         !SSL_CTX_set_max_proto_version(ssl, config->version_max))
         return tls_refuse("tls-version-min or tls-version-max", "OpenSSL lacks that version");

@@ -161,3 +161,9 @@ def test_a_peer_below_the_minimum_version_stays_out(lab, roles):
     client = lab.client(roles.client, client_host, theirs if as_server else ours, wait=False)
     (server if as_server else client).wait_log("TLS handshake failed")
     assert not client.count("Initialization Sequence Completed")
+
+
+@pytest.mark.parametrize("client", ["tls-version-max 1.2", "tls-groups X25519:secp256r1"])
+def test_ecdh_curve_shuts_nobody_out(lab, client):
+    tunnel = lab.tunnel(Roles(PENSTOCK, STOCK), "ecdh-curve secp384r1", client)
+    assert ping(tunnel.client.host, SERVER_INNER)
