@@ -276,7 +276,7 @@ static void plan_closing(const struct config *config, struct device_request *req
     add_step(request, drop_plan, true);
 }
 
-static void plan_opening(struct device_request *request)
+static void plan_opening(const struct config *config, struct device_request *request)
 {
     bool delayed = request->plan && request->plan->route_delay;
 
@@ -285,8 +285,9 @@ static void plan_opening(struct device_request *request)
     add_step(request, create, true);
     add_step(request, run_up, true);
     add_step(request, check_up, true);
-    // The delay is there for DHCP, which needs a tunnel that works.
-    add_step(request, answer, delayed);
+    // The delay is there for DHCP, which needs a tunnel that works. A client's works before the
+    // answer, which only makes it say that it is connected.
+    add_step(request, answer, delayed && !config->client.pull);
     add_step(request, wait_for_routes, delayed);
     add_step(request, add_routes, true);
     add_step(request, run_route_up, true);
@@ -312,7 +313,7 @@ static void plan_steps(struct supervisor *supervisor, struct device_request *req
         plan_closing(supervisor->config, request);
     }
     if (request->up && !request->kept)
-        plan_opening(request);
+        plan_opening(supervisor->config, request);
     add_step(request, answer, true);
 }
 

@@ -99,7 +99,6 @@ def test_named_and_delayed_routes(lab):
     lab.server(STOCK, server_host)
     hosts = lab.write("hosts", "10.30.0.9 intranet\n")
     lab.client(PENSTOCK, host, "route intranet\nroute-delay 2", mounts={"/etc/hosts": hosts})
-    wait_for(lambda: "10.30.0.9" in host.routes(), "the route")
     assert host.routes()["10.30.0.9"]["gateway"] == SERVER_INNER
 
 
