@@ -249,6 +249,8 @@ int config_apply_client(struct config *copy, const char *name, const void *text,
 
     if (copy->store->exhausted)
         return -ENOMEM;
+    if (parser.include_refused)
+        return -EINVAL;
     return readable && !parser_gave_up(&parser) ? (int)parser.errors : -EINVAL;
 }
 

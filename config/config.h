@@ -83,7 +83,7 @@ int config_apply_pushed(struct config *copy, const char *option);
 // for messages, which are logged. As in OpenVPN, a bad line is skipped and the rest applied.
 // Returns how many lines were bad, or a negative errno if the text could not be read at all.
 // `config FILE` lines are passed to `include`, if not NULL, which returns the file's contents from
-// malloc(), or NULL.
+// malloc(), or NULL with errno set. EINVAL says that the file is out of bounds, which fails it all.
 int config_apply_client(struct config *copy, const char *name, const void *text, size_t size,
                         char *(*include)(const char *path, size_t *size));
 

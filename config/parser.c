@@ -255,12 +255,19 @@ bool parser_read_bytes(struct parser *parser, const char *name, const uint8_t *d
 static void include_for_client(struct parser *parser, const char *path)
 {
     size_t size = 0;
-    char *data = parser->include != NULL ? parser->include(path, &size) : NULL;
+    char *data;
 
-    if (data == NULL)
+    errno = 0;
+    data = parser->include != NULL ? parser->include(path, &size) : NULL;
+    if (data == NULL && errno == EINVAL) {
+        // OpenVPN would have read it, and it may hold `disable`.
+        parser->include_refused = true;
+        parser_error(parser, "%s is not a file in client-config-dir, nor named by one", path);
+    } else if (data == NULL) {
         parser_error(parser, "cannot read %s", path);
-    else
+    } else {
         parser_read_bytes(parser, path, (const uint8_t *)data, size);
+    }
     free(data);
 }
 

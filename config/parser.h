@@ -68,6 +68,7 @@ struct parser {
     size_t bytes_read;
     unsigned errors, warnings;
     bool unworkable; // a pushed option was refused that the tunnel cannot do without
+    bool include_refused;
     struct draft draft;
 };
 

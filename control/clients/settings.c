@@ -54,10 +54,10 @@ int settings_check_exclusive(const struct instance *instance)
 static char *read_included(const char *path, size_t *size)
 {
     char *text;
+    int error = file_request_read(FILE_CLIENT_INCLUDE, path, CONFIG_MAX_FILE_SIZE, &text, size);
 
-    return file_request_read(FILE_CLIENT_INCLUDE, path, CONFIG_MAX_FILE_SIZE, &text, size) < 0
-               ? NULL
-               : text;
+    errno = -error;
+    return error < 0 ? NULL : text;
 }
 
 int settings_apply_text(struct config *config, const char *name, const char *text)
