@@ -59,6 +59,7 @@ struct msg_dp_start {
     uint32_t tap;
     uint32_t client_to_client;
     uint32_t pass_tos;
+    uint32_t may_fragment;  // mtu-disc no: routers may cut outer IPv4 packets
     uint32_t vlan_mode;     // enum vlan_mode
     uint32_t vlan;          // the server's own vlan-pvid
     uint32_t stale_seconds; // stale-routes-check: forget a MAC unused for this long; 0 for never

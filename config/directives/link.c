@@ -394,7 +394,7 @@ const struct directive link_directives[] = {
     {"max-packet-size", "BYTES", CONNECTION, CALL(set_max_packet_size),
      "Limit control packets (default 1250), and set mssfix."},
     {"mtu-disc", "no|maybe|yes", CONNECTION, CALL(set_mtu_disc),
-     "Path MTU discovery on the socket."},
+     "With no, routers may fragment outer IPv4 packets."},
     {"mtu-test", "", 0, FLAG(socket.mtu_test), "Measure the path's MTU after connecting."},
     {"http-proxy", "HOST PORT [FILE|stdin|auto|auto-nct] [basic|none]", CONNECTION,
      CALL(set_http_proxy), "Connect through an HTTP proxy. NTLM is refused."},

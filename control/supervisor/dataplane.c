@@ -1,4 +1,5 @@
 #include <errno.h>
+#include <netinet/in.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -68,6 +69,7 @@ static void send_start(struct supervisor *supervisor)
         .tap = config->tunnel.tap,
         .client_to_client = config->server.client_to_client,
         .pass_tos = config->socket.passtos,
+        .may_fragment = config->link.mtu_disc == IP_PMTUDISC_DONT,
         .vlan_mode = vlan_mode_of(&config->tunnel),
         .vlan = (uint32_t)config->tunnel.vlan_pvid,
         .stale_seconds = (uint32_t)config->server.stale_routes_age,

@@ -135,6 +135,8 @@ static inline void to_port(struct worker *worker, const struct outer *outer, str
             port_offload_checksums(mbuf, link->size, true);
         else
             outer_checksum_v6(ip);
+    } else if (unlikely(dataplane.settings.may_fragment)) {
+        outer_allow_fragments(ip, (uint16_t)worker->fragment_id++);
     }
     if (likely(length <= link->mtu)) {
         egress_port(worker, link->port, WAY_FAST, mbuf);

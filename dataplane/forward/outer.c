@@ -61,6 +61,17 @@ void outer_checksum_v6(uint8_t *ip)
     memcpy(ip + SIZE_IP6 + AT_UDP_CHECKSUM, &value, sizeof(value));
 }
 
+void outer_allow_fragments(uint8_t *ip, uint16_t id)
+{
+    uint16_t sum;
+
+    store_be16(ip + AT_IP4_ID, id);
+    store_be16(ip + AT_IP4_FRAGMENT, 0);
+    store_be16(ip + AT_IP4_CHECKSUM, 0);
+    sum = checksum_finish(checksum_sum_words(ip, SIZE_IP4));
+    memcpy(ip + AT_IP4_CHECKSUM, &sum, sizeof(sum));
+}
+
 unsigned outer_fragment_step(const uint8_t *ip, unsigned mtu)
 {
     return (mtu - (ip_header_is_v6(ip) ? SIZE_IP6 + IPV6_FRAGMENT_HEADER : SIZE_IP4)) & ~7U;

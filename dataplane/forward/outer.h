@@ -74,6 +74,9 @@ static inline uint8_t *outer_prepend(const struct outer *outer, uint8_t *payload
 // Fills in the UDP checksum of an IPv6 packet from outer_prepend().
 void outer_checksum_v6(uint8_t *ip);
 
+// Lets routers fragment an IPv4 packet from outer_prepend(), which then needs an id of its own.
+void outer_allow_fragments(uint8_t *ip, uint16_t id);
+
 // The most payload bytes in one IP fragment of a packet with this header, on a path of `mtu`.
 unsigned outer_fragment_step(const uint8_t *ip, unsigned mtu);
 // Writes the IP fragment that starts `offset` bytes into the packet's IP payload, and returns its

@@ -2,8 +2,8 @@
 
 import pytest
 
-from harness import (SERVER_INNER, SERVER_OUTER, SERVER_OUTER6, UdpStream, link, ping, transfer,
-                     wait_for)
+from harness import (SERVER_INNER, SERVER_OUTER, SERVER_OUTER6, Capture, UdpStream, link, ping,
+                     transfer, wait_for)
 from harness.paths import ip_counter, wait_path
 
 BOTH_VERSIONS = pytest.mark.parametrize("outer", [SERVER_OUTER, SERVER_OUTER6], ids=["v4", "v6"])
@@ -79,3 +79,13 @@ def test_too_big_from_behind_the_tunnel_reaches_the_sender(lab, roles):
         with tunnel.fast_path():
             wait_for(learned, f"the path MTU to {address}")
             assert ping(client, address, size=1300)
+
+
+def test_mtu_disc_no_lets_routers_fragment(lab, roles):
+    tunnel = lab.tunnel(roles, both="mtu-disc no")
+    tunnel.check()
+    with Capture(tunnel.stock.host) as capture, tunnel.fast_path():
+        assert ping(tunnel.client.host, SERVER_INNER)
+    headers = [frame[14:34] for frame in capture.frames(False) if frame[12:14] == b"\x08\x00"]
+    assert not any(header[6] & 0x40 for header in headers)
+    assert len({header[4:6] for header in headers}) >= 3
