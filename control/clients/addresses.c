@@ -110,7 +110,7 @@ static void assign_from_pool(struct assignment *assignment, const struct pool *p
 
     assignment->ipv4 = base;
     assignment->ipv6 = (struct ip_prefix){pool_ipv6(pool, (unsigned)assignment->lease),
-                                          config->server.pool_ipv6.length};
+                                          config->tunnel.ifconfig_ipv6_local.length};
     assignment->remote6 = config->tunnel.ifconfig_ipv6_local.addr;
     if (!ip_is_set(&base))
         return;

@@ -216,3 +216,10 @@ def test_mtu_test_finds_what_the_path_drops(lab, roles):
     tried_out, passed_out, tried_in, passed_in = map(int, found.groups())
     assert tried_out == 1524 and tried_in > 1400
     assert 1300 <= passed_out <= 1372 and 1300 <= passed_in <= 1372
+
+
+def test_an_ipv6_pool_is_pushed_with_the_length_of_the_servers_network(lab):
+    tunnel = lab.tunnel(AS_SERVER, "ifconfig-ipv6 fd00::1/64 fd00::2\n"
+                                   "ifconfig-ipv6-pool fd00::1:0/112")
+    assert "fd00::/64" in tunnel.client.host.routes(6)
+    wait_reachable(tunnel.client.host, "fd00::1")
