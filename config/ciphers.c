@@ -177,7 +177,8 @@ static void finish_compression(struct parser *parser)
     struct config_data *data = &parser->config->data;
 
     if (!parser_given(parser, "allow-compression") &&
-        (data->framing != FRAMING_NONE || compatible_before(parser, 20600)))
+        ((data->framing != FRAMING_NONE && data->framing != FRAMING_LZO_STUB) ||
+         compatible_before(parser, 20600)))
         data->allow_compression = ALLOW_COMPRESSION_ASYM;
     if (data->allow_compression == ALLOW_COMPRESSION_YES)
         parser_warn(parser, "compressing what is sent can reveal it to an attacker (VORACLE)");

@@ -163,7 +163,7 @@ const struct directive data_directives[] = {
     {"comp-lzo", "[yes|adaptive|no]", PUSHED | PER_CLIENT, CALL(set_comp_lzo),
      "The older framing for LZO."},
     {"allow-compression", "[no|asym|yes]", 0, CALL(set_allow_compression),
-     "asym only decompresses, and is the default once a framing is set; otherwise no."},
+     "asym only decompresses, and is the default with any framing but comp-lzo no; otherwise no."},
     {"compat-mode", "VERSION", 0, CALL(set_compat_mode),
      "Take the cipher, compression and TLS defaults of an older OpenVPN."},
     {"replay-persist", "FILE", 0, STRING(data.replay_persist),

@@ -112,3 +112,12 @@ def test_speed_reports_each_size():
     refused = subprocess.run([program("penstockctl"), "speed", "--cipher", "ROT13"],
                              capture_output=True, text=True)
     assert refused.returncode == 2 and "ROT13" in refused.stderr
+
+
+@pytest.mark.parametrize("kind", [PENSTOCK, STOCK], ids=["penstock", "stock"])
+def test_comp_lzo_no_lets_no_server_switch_compression_on(lab, kind):
+    server_host, client_host = lab.pair()
+    server = lab.server(STOCK, server_host, 'comp-lzo yes\npush "comp-lzo yes"')
+    client = lab.client(kind, client_host, "comp-lzo no", wait=False)
+    assert client.wait_log("Sequence Completed|is not allowed")[0] == "is not allowed"
+    assert server.count("IV_LZO_STUB=1") and not server.count("IV_LZ4|IV_LZO=")
