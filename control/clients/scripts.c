@@ -17,8 +17,7 @@ void scripts_describe(struct instance *instance)
 
     if (!tunnel_is_watched(instance->tunnel))
         return;
-    variables_set(variables, "common_name",
-                  *instance->common_name ? instance->common_name : "UNDEF");
+    variables_set(variables, "common_name", *instance->common_name ? instance->common_name : NULL);
     variables_add_endpoint(variables, "trusted", &instance->address);
     variables_set(variables, "time_ascii", status_date(instance->since).text);
     variables_printf(variables, "time_unix", "%lld", (long long)instance->since);

@@ -114,8 +114,11 @@ void device_describe(const struct supervisor *supervisor, struct variables *vari
         variables_add_endpoint(variables, "trusted", &device->peer.remote);
         variables_add_endpoint(variables, "untrusted", &device->peer.remote);
     }
-    if (device->routed)
-        variables_set(variables, "redirect_gateway", plan->redirect ? "1" : "0");
+    if (device->routed) {
+        bool only_ipv6 = (plan->redirect & (REDIRECT_IPV4 | REDIRECT_IPV6)) == REDIRECT_IPV6;
+
+        variables_set(variables, "redirect_gateway", plan->redirect && !only_ipv6 ? "1" : "0");
+    }
     describe_routes(variables, device);
 }
 

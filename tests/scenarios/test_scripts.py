@@ -329,3 +329,23 @@ def test_a_file_that_client_connect_may_not_include_refuses_the_client(lab):
     client = lab.client(STOCK, client_host, wait=False)
     assert client.wait_log("AUTH_FAILED|PUSH_REPLY")[0] == "AUTH_FAILED"
     server.wait_log("banned.conf is not a file in client-config-dir")
+
+
+def test_redirecting_only_ipv6_is_not_reported_as_redirect_gateway(lab):
+    lab.write("note", "#!/bin/sh\necho $redirect_gateway >> notes\n", 0o755)
+    notes = lab.write("notes", "")
+    lab.tunnel(Roles(STOCK, PENSTOCK), "server-ipv6 fd00:8::/64",
+               "redirect-gateway ipv6 !ipv4\nscript-security 2\nroute-up note", routed=True)
+    assert wait_for(notes.read_text, "route-up to run") == "0\n"
+
+
+def test_a_client_without_a_certificate_has_no_common_name(lab):
+    lab.write("note", "#!/bin/sh\necho ${common_name-unset} > notes\n", 0o755)
+    lab.write("login", "name\nword\n", 0o600)
+    lab.tunnel(Roles(PENSTOCK, STOCK), """
+        verify-client-cert none
+        script-security 2
+        client-connect note
+        auth-user-pass-verify /bin/true via-file
+    """, "-cert\n-key\nauth-user-pass login")
+    assert (lab.directory / "notes").read_text() == "unset\n"
