@@ -82,9 +82,10 @@ def test_peer_on_the_slow_path(lab):
 
 
 def test_saturated_core(lab):
-    """A slow cipher, and a sender that needs less time for a packet than it does."""
-    tunnel = lab.tunnel(AS_SERVER, both="data-ciphers AES-256-CBC\nauth SHA512\ntun-mtu 16000",
-                        mtu=16384)
+    """A cipher that is far slower than the sender on any CPU, and a queue that outlasts the
+    sender's waits for a processor."""
+    tunnel = lab.tunnel(AS_SERVER, "txqueuelen 2000", mtu=16384,
+                        both="providers legacy default\ndata-ciphers BF-CBC\ntun-mtu 16000")
     tunnel.client.signal(signal.SIGSTOP)  # to leave the processor to the server
     flood = lab.start(tunnel.server.host, "/usr/bin/python3", "-c", f"""if True:
         import socket, time
