@@ -4,8 +4,7 @@ import socket
 
 import pytest
 
-from harness import (PENSTOCK, SERVER_INNER, STOCK, Roles, ping, program, transfer, wait_for,
-                     wait_reachable)
+from harness import PENSTOCK, SERVER_INNER, STOCK, Roles, ping, program, transfer, wait_reachable
 
 PUSHES = """
     server-ipv6 fd00:8::/112
