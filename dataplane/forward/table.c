@@ -5,7 +5,17 @@
 #include <rte_hash_crc.h>
 #include <rte_jhash.h>
 #include <rte_rcu_qsbr.h>
+#include <string.h>
 #include <sys/random.h>
+
+// rte_hash_crc() would read the words in place, and an address may lie anywhere in a packet.
+static uint32_t hash_address(const void *key, uint32_t size, uint32_t seed)
+{
+    uint64_t halves[2];
+
+    memcpy(halves, key, sizeof(halves));
+    return rte_hash_crc_8byte(halves[1], rte_hash_crc_8byte(halves[0], seed));
+}
 
 struct table *table_new(const char *name, unsigned key_size, unsigned capacity,
                         struct rte_rcu_qsbr *readers)
@@ -16,7 +26,7 @@ struct table *table_new(const char *name, unsigned key_size, unsigned capacity,
         .key_len = key_size,
         // A CRC collides for the same keys whatever its seed. Addresses inside the tunnel are the
         // operator's choice, but peers choose their endpoints and MACs.
-        .hash_func = key_size == 16 ? rte_hash_crc : rte_jhash,
+        .hash_func = key_size == 16 ? hash_address : rte_jhash,
         .socket_id = SOCKET_ID_ANY,
         .extra_flag = RTE_HASH_EXTRA_FLAGS_RW_CONCURRENCY_LF | RTE_HASH_EXTRA_FLAGS_EXT_TABLE,
     };
