@@ -18,7 +18,7 @@ class Mapping(NamedTuple):
 
 
 def is_sanitized(pid: int) -> bool:
-    return "san.so" in Path(f"/proc/{pid}/maps").read_text()
+    return re.search(rb"__[at]san_init", Path(f"/proc/{pid}/exe").read_bytes()) is not None
 
 
 def _contents(memory: int, pagemap: int, first: int, end: int) -> bytes:

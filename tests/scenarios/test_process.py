@@ -14,6 +14,7 @@ import pytest
 from harness import (PENSTOCK, READY, SERVER_INNER, STOCK, Roles, ping, program, wait_for,
                      wait_reachable)
 from harness.lab import SERVER_DEFAULTS
+from harness.memory import is_sanitized
 from harness.process import process_status
 
 UNIT_CAPABILITIES = ("-all,+ipc_lock,+net_admin,+net_bind_service,+net_raw,+setgid,+setuid,"
@@ -210,7 +211,7 @@ def test_children_have_no_privileges(lab):
     """)
     tunnel.check()
     assert tunnel.client.address() == "10.8.0.77"
-    sanitized = "san.so" in Path(f"/proc/{tunnel.server.pid}/maps").read_text()
+    sanitized = is_sanitized(tunnel.server.pid)
     assert os.sched_getscheduler(tunnel.server.children()["control"]) == os.SCHED_BATCH
     assert os.sched_getscheduler(tunnel.server.children()["dataplane"]) == os.SCHED_OTHER
     for pid in tunnel.server.children().values():
