@@ -61,15 +61,21 @@ void outer_checksum_v6(uint8_t *ip)
     memcpy(ip + SIZE_IP6 + AT_UDP_CHECKSUM, &value, sizeof(value));
 }
 
-void outer_allow_fragments(uint8_t *ip, uint16_t id)
+// Sets an IPv4 header's id, and its flags and offset, and sums it afresh.
+static void set_fragment(uint8_t *ip, uint16_t id, uint16_t flags_and_offset)
 {
     uint16_t sum;
 
     store_be16(ip + AT_IP4_ID, id);
-    store_be16(ip + AT_IP4_FRAGMENT, 0);
+    store_be16(ip + AT_IP4_FRAGMENT, flags_and_offset);
     store_be16(ip + AT_IP4_CHECKSUM, 0);
     sum = checksum_finish(checksum_sum_words(ip, SIZE_IP4));
     memcpy(ip + AT_IP4_CHECKSUM, &sum, sizeof(sum));
+}
+
+void outer_allow_fragments(uint8_t *ip, uint16_t id)
+{
+    set_fragment(ip, id, 0);
 }
 
 unsigned outer_fragment_step(const uint8_t *ip, unsigned mtu)
@@ -98,14 +104,8 @@ unsigned outer_fragment(uint8_t *to, const uint8_t *ip, unsigned offset, unsigne
         store_be32(to + header + 4, id);
         header += IPV6_FRAGMENT_HEADER;
     } else {
-        uint16_t sum;
-
         store_be16(to + AT_IP4_LENGTH, (uint16_t)(header + size));
-        store_be16(to + AT_IP4_ID, (uint16_t)id);
-        store_be16(to + AT_IP4_FRAGMENT, (uint16_t)(offset / 8 | (more ? IP4_MORE_FRAGMENTS : 0)));
-        store_be16(to + AT_IP4_CHECKSUM, 0);
-        sum = checksum_finish(checksum_sum_words(to, SIZE_IP4));
-        memcpy(to + AT_IP4_CHECKSUM, &sum, sizeof(sum));
+        set_fragment(to, (uint16_t)id, (uint16_t)(offset / 8 | (more ? IP4_MORE_FRAGMENTS : 0)));
     }
     memcpy(to + header, from, size);
     return header + size;
