@@ -45,7 +45,7 @@ static const char *changed_link_key(const struct config_link *old, const struct 
 // it restarts.
 static bool reloads(const struct config *config, const struct directive *directive)
 {
-    if (strcmp(directive->name, "shaper") == 0 || strcmp(directive->name, "push") == 0)
+    if (directive->flags & SERVER_RELOADS)
         return config->server.enabled;
     return directive->flags & RELOADS;
 }

@@ -20,6 +20,7 @@ enum directive_flag {
     RELOADS = 1 << 6, // it may change while running
     SERVER_ONLY = 1 << 7,
     TLS_ONLY = 1 << 8,
+    SERVER_RELOADS = 1 << 9, // with RELOADS: only under `mode server`
 };
 
 enum directive_status {

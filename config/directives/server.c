@@ -286,7 +286,7 @@ const struct directive server_directives[] = {
      "Keep who had which address. Written every 600 s; 0 only reads."},
     {"ifconfig-push-constraint", "NETWORK NETMASK", SERVER_ONLY, CALL(set_push_constraint),
      "Warn about an ifconfig-push outside this network."},
-    {"push", "\"OPTION\" ...", PER_CLIENT | RELOADS, CALL(add_push),
+    {"push", "\"OPTION\" ...", PER_CLIENT | RELOADS | SERVER_RELOADS, CALL(add_push),
      "Send clients this one option."},
     {"client-config-dir", "DIRECTORY", LIVE, STRING(server.client_config_dir),
      "Per-client files, named after the common name, or DEFAULT."},
