@@ -31,3 +31,12 @@ int capabilities_set(const struct capabilities *wanted)
         };
     return syscall(SYS_capset, &header, halves) < 0 ? -errno : 0;
 }
+
+int capabilities_suspend(struct capabilities *held)
+{
+    int error = capabilities_get(held);
+    struct capabilities lowered = *held;
+
+    lowered.effective = 0;
+    return error ? error : capabilities_set(&lowered);
+}

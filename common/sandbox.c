@@ -115,9 +115,14 @@ static int set_context(const char *context)
     return error;
 }
 
+bool sandbox_has_other_user(const struct sandbox *sandbox)
+{
+    return sandbox->change_user && sandbox->uid != 0 && sandbox->uid != geteuid();
+}
+
 static int drop_privileges(const struct sandbox *sandbox, enum sandbox_role role, DIR *tasks)
 {
-    bool other_user = sandbox->change_user && sandbox->uid != 0 && sandbox->uid != geteuid();
+    bool other_user = sandbox_has_other_user(sandbox);
     int error = 0;
 
     if (sandbox->context[0] && (error = set_context(sandbox->context)))

@@ -1,6 +1,7 @@
 // How a child process gives up its privileges.
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
 
@@ -29,6 +30,9 @@ enum sandbox_role {
 
 // No core dump, and no ptrace by others who run as the same user, for a process that holds keys.
 void sandbox_hide_memory(void);
+
+// Whether it names a user that is neither root nor the one that we run as.
+bool sandbox_has_other_user(const struct sandbox *sandbox);
 
 // Enters the chroot, drops to the user, asks to die with the parent, and puts control or the
 // dataplane under seccomp. It covers threads that already run. Returns 0, or a negative errno after

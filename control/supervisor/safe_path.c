@@ -144,16 +144,11 @@ static int open_outside_proc(const char *path, int flags)
     return -EACCES;
 }
 
-// Only a change away from root takes the capabilities with it, and we may be some other user.
 static int open_unprivileged(const char *path, int flags)
 {
-    struct capabilities held, lowered;
-    int fd = capabilities_get(&held);
+    struct capabilities held;
+    int fd = capabilities_suspend(&held);
 
-    lowered = held;
-    lowered.effective = 0;
-    if (fd == 0)
-        fd = capabilities_set(&lowered);
     if (fd < 0)
         return fd;
     fd = open_outside_proc(path, flags);

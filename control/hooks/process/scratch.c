@@ -13,30 +13,25 @@
 #include "common/capabilities.h"
 #include "common/log.h"
 
-// Only a change away from root takes the capabilities with it, and we may be some other user.
-static void use_capabilities(bool used)
+// Returns what act_as_self() takes back.
+static struct capabilities act_as_user(const struct sandbox *sandbox)
 {
-    struct capabilities held;
+    struct capabilities held = {0};
 
-    if (capabilities_get(&held) == 0) {
-        held.effective = used ? held.permitted : 0;
-        capabilities_set(&held);
-    }
-}
-
-static void act_as_user(const struct sandbox *sandbox)
-{
     if (sandbox->change_user) {
         setfsgid(sandbox->gid);
         setfsuid(sandbox->uid);
-        use_capabilities(sandbox->uid == 0 || sandbox->uid == geteuid());
     }
+    if (sandbox_has_other_user(sandbox))
+        capabilities_suspend(&held);
+    return held;
 }
 
-static void act_as_self(const struct sandbox *sandbox)
+static void act_as_self(const struct sandbox *sandbox, const struct capabilities *held)
 {
+    if (sandbox_has_other_user(sandbox))
+        capabilities_set(held);
     if (sandbox->change_user) {
-        use_capabilities(true);
         setfsuid(geteuid());
         setfsgid(getegid());
     }
@@ -51,13 +46,15 @@ int scratch_create(struct scratch *file, const struct sandbox *sandbox, const ch
 
     if (asprintf(&path, "%s%s%s/penstock_XXXXXX.tmp", root, slash, directory) < 0)
         return -ENOMEM;
-    act_as_user(sandbox);
+
+    struct capabilities held = act_as_user(sandbox);
+
     fd = mkostemps(path, 4, O_CLOEXEC);
     if (fd < 0)
         error = errno;
     else if (size > 0 && write(fd, data, size) != (ssize_t)size)
         error = ENOSPC;
-    act_as_self(sandbox);
+    act_as_self(sandbox, &held);
     if (fd >= 0) {
         close(fd);
         *file = (struct scratch){path, path + strlen(root)};
@@ -78,11 +75,13 @@ int scratch_read(const struct scratch *file, const struct sandbox *sandbox, stru
 
     if (file->path == NULL)
         return -ENOENT;
-    act_as_user(sandbox);
+
+    struct capabilities held = act_as_user(sandbox);
+
     fd = open(file->path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
     if (fd < 0)
         error = -errno;
-    act_as_self(sandbox);
+    act_as_self(sandbox, &held);
     if (fd < 0)
         return error;
     // In a shared directory, a stranger can take the name of a file that a script has removed.
@@ -106,9 +105,11 @@ void scratch_remove(struct scratch *file, const struct sandbox *sandbox)
 {
     if (file->path == NULL)
         return;
-    act_as_user(sandbox);
+
+    struct capabilities held = act_as_user(sandbox);
+
     unlink(file->path);
-    act_as_self(sandbox);
+    act_as_self(sandbox, &held);
     free(file->path);
     *file = (struct scratch){0};
 }
