@@ -27,6 +27,7 @@ LAYERS: dict[str, list[str]] = {
     "supervisor": ["state", "kernel", "config", "requests", "xdp"],
     "supervisor/tools": ["kernel", "config", "control/auth"],
     "cli": ["kernel", "config", "control/auth"],
+    "load": ["config", "control", "dataplane"],
 }
 
 

@@ -16,5 +16,3 @@ endif
 
 programs += {'name': 'ask-inspector', 'sources': files('programs/ask_inspector.c'),
              'dependencies': paths}
-
-subdir('bench')

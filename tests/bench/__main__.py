@@ -14,8 +14,9 @@ from pathlib import Path
 from typing import Callable
 
 from harness import PENSTOCK, STOCK, Lab
+from penstock_bench import chart
 
-from . import before, chart, crowds, packets, pktgen, streams
+from . import before, crowds, packets, pktgen, streams
 from .results import Bench
 
 ROWS: dict[str, Callable[[Bench, Lab], None]] = {
@@ -105,9 +106,9 @@ def write_docs(bench: Bench) -> None:
 
 def main() -> int:
     options = parse()
-    bench = Bench(options.rounds, options.seconds, options.clients, options.queues,
-                  options.wireguard_go, options.ipsec_secgw, options.pktgen, options.before,
-                  describe_machine())
+    bench = Bench(options.rounds, options.seconds, describe_machine(), clients=options.clients,
+                  queues=options.queues, wireguard_go=options.wireguard_go,
+                  ipsec_secgw=options.ipsec_secgw, pktgen=options.pktgen, before=options.before)
     names = options.rows or list(ROWS)
     start, succeeded = time.monotonic(), True
     for index, name in enumerate(names, 1):

@@ -1,4 +1,4 @@
-"""Runs the scripts in scripts/pktgen with a real Pktgen, on two gateways in namespaces."""
+"""Runs the scripts in load/pktgen with a real Pktgen, on two gateways in namespaces."""
 
 import csv
 import os
@@ -11,7 +11,7 @@ from harness import PENSTOCK, SERVER_INNER, Host, Lab, Tunnel, link, wait_reacha
 from .generator import GENERATOR_CPU
 from .results import Bench
 
-SCRIPTS = Path(__file__).resolve().parents[2] / "scripts" / "pktgen"
+SCRIPTS = Path(__file__).resolve().parents[2] / "load" / "pktgen"
 
 # What gateway A, the client, and gateway B, the server, add to their files.
 BOTH = "data-ciphers AES-256-GCM\ntun-mtu 1420\n"

@@ -1,24 +1,24 @@
 // The clients' control channels: real handshakes, pushes, renegotiations and keepalives.
 #include "config/config.h"
 #include "control/protocol/negotiate.h"
-#include "tests/bench/load/load.h"
+#include "load/load.h"
 
 #define SWEEP_MS 100
 
-static unsigned index_of(const struct load *load, const struct client *client)
+static unsigned index_of(const struct load *load, const struct load_client *client)
 {
     return client - load->clients;
 }
 
-static void send_packet(struct load *load, const struct client *client, const void *data,
+static void send_packet(struct load *load, const struct load_client *client, const void *data,
                         size_t size)
 {
-    struct flow flow = load_outer_flow(load, index_of(load, client));
+    struct wire_flow flow = load_outer_flow(load, index_of(load, client));
 
     wire_send_udp(&load->wan, &flow, data, size);
 }
 
-static void forget(struct load *load, struct client *client)
+static void forget(struct load *load, struct load_client *client)
 {
     struct client_data *data = &load->data[index_of(load, client)];
 
@@ -28,11 +28,11 @@ static void forget(struct load *load, struct client *client)
     config_free(client->pushed);
     channel_key_free(client->keys[0]);
     channel_key_free(client->keys[1]);
-    *client = (struct client){0};
+    *client = (struct load_client){0};
     *data = (struct client_data){0};
 }
 
-static int finish_push(struct load *load, struct client *client)
+static int finish_push(struct load *load, struct load_client *client)
 {
     const struct config *config = client->pushed;
     unsigned flags = config->data.protocol_flags;
@@ -63,7 +63,7 @@ static int finish_push(struct load *load, struct client *client)
     return 0;
 }
 
-static int take_message(struct load *load, struct client *client, const char *text)
+static int take_message(struct load *load, struct load_client *client, const char *text)
 {
     char options[SESSION_MESSAGE_MAX + 1], *rest = options;
     bool more = false;
@@ -85,7 +85,7 @@ static int take_message(struct load *load, struct client *client, const char *te
 }
 
 // The sending key is never NULL while there is another to fall back on.
-static int replace_key(struct load *load, struct client *client, unsigned slot,
+static int replace_key(struct load *load, struct load_client *client, unsigned slot,
                        struct channel_key *key)
 {
     struct client_data *data = &load->data[index_of(load, client)];
@@ -101,7 +101,7 @@ static int replace_key(struct load *load, struct client *client, unsigned slot,
     return 0;
 }
 
-static int add_key(struct load *load, struct client *client, const struct msg_key *message)
+static int add_key(struct load *load, struct load_client *client, const struct msg_key *message)
 {
     uint32_t serial = message->key.serial;
     struct channel_key *key;
@@ -115,7 +115,7 @@ static int add_key(struct load *load, struct client *client, const struct msg_ke
     return replace_key(load, client, serial & 1, key);
 }
 
-static int handle(struct load *load, struct client *client, const struct session_event *event)
+static int handle(struct load *load, struct load_client *client, const struct session_event *event)
 {
     unsigned slot = event->serial & 1;
 
@@ -146,7 +146,7 @@ static int handle(struct load *load, struct client *client, const struct session
     }
 }
 
-static void drain(struct load *load, struct client *client)
+static void drain(struct load *load, struct load_client *client)
 {
     struct session_event event;
     int error = client->session ? 0 : -ENOMEM;
@@ -163,7 +163,7 @@ static void drain(struct load *load, struct client *client)
 
 void clients_start_next(struct load *load)
 {
-    struct client *client = &load->clients[load->started++];
+    struct load_client *client = &load->clients[load->started++];
 
     client->pushed = config_copy(load->config, 0);
     if (client->pushed)
@@ -178,7 +178,7 @@ void clients_forget(struct load *load)
     load->failed = 0;
 }
 
-static void send_keepalive(struct load *load, struct client *client, struct channel_key *key)
+static void send_keepalive(struct load *load, struct load_client *client, struct channel_key *key)
 {
     uint8_t buffer[CHANNEL_HEADROOM + WIRE_MAGIC_SIZE + CHANNEL_TAILROOM];
     struct channel_packet packet = {buffer + CHANNEL_HEADROOM, key, .length = WIRE_MAGIC_SIZE};
@@ -197,7 +197,7 @@ void clients_tick(struct load *load)
         return;
     load->next_sweep = now + SWEEP_MS;
     for (unsigned i = 0; i < load->started; i++) {
-        struct client *client = &load->clients[i];
+        struct load_client *client = &load->clients[i];
 
         if (client->session && client->deadline <= now)
             drain(load, client);
@@ -220,7 +220,7 @@ bool clients_receive(struct load *load, struct rte_mbuf *frame, struct channel_p
     if (ip[AT_IP4_PROTOCOL] != IPPROTO_UDP || *index >= load->started)
         return false;
 
-    struct client *client = &load->clients[*index];
+    struct load_client *client = &load->clients[*index];
 
     if (channel_parse_header(payload, size, &peer_id, &key_id)) {
         *packet = (struct channel_packet){payload, .length = size};
@@ -235,7 +235,7 @@ bool clients_receive(struct load *load, struct rte_mbuf *frame, struct channel_p
 
 void clients_open(struct load *load, unsigned index, struct channel_packet *packet)
 {
-    const struct client *client = &load->clients[index];
+    const struct load_client *client = &load->clients[index];
     uint32_t key_id = packet->data[0] & WIRE_KEY_ID_MASK;
 
     packet->key = client->keys[client->keys[1] && client->key_ids[1] == key_id];

@@ -21,7 +21,7 @@ struct wire {
     struct rte_ether_hdr ethernet; // for IPv4 to the gateway
 };
 
-struct flow {
+struct wire_flow {
     uint32_t source, destination;
     uint16_t source_port, destination_port;
 };
@@ -40,14 +40,15 @@ unsigned wire_receive(struct wire *wire, struct rte_mbuf **frames);
 unsigned wire_sift(struct wire *wire, struct rte_mbuf **frames, unsigned count);
 
 // Sends one datagram, or drops it if the port stays full.
-void wire_send_udp(struct wire *wire, const struct flow *flow, const void *payload, size_t size);
+void wire_send_udp(struct wire *wire, const struct wire_flow *flow, const void *payload,
+                   size_t size);
 
 static inline uint8_t *wire_data(const struct rte_mbuf *frame)
 {
     return rte_pktmbuf_mtod(frame, uint8_t *);
 }
 
-static inline void wire_write_ip(uint8_t *ip, const struct flow *flow, uint8_t protocol,
+static inline void wire_write_ip(uint8_t *ip, const struct wire_flow *flow, uint8_t protocol,
                                  uint32_t length)
 {
     uint32_t first = 0x45000000 | length, third = 64U << 24 | (uint32_t)protocol << 16;
@@ -61,7 +62,7 @@ static inline void wire_write_ip(uint8_t *ip, const struct flow *flow, uint8_t p
 }
 
 // An IP and a UDP header, with no UDP checksum. `length` counts both.
-static inline void wire_write_udp(uint8_t *ip, const struct flow *flow, uint32_t length)
+static inline void wire_write_udp(uint8_t *ip, const struct wire_flow *flow, uint32_t length)
 {
     wire_write_ip(ip, flow, IPPROTO_UDP, length);
     store_be16(ip + SIZE_IP4, flow->source_port);
@@ -80,7 +81,7 @@ static inline void wire_frame(const struct wire *wire, struct rte_mbuf *frame, u
 
 // The same for a UDP payload.
 static inline void wire_frame_udp(const struct wire *wire, struct rte_mbuf *frame,
-                                  const struct flow *flow, uint8_t *payload, uint32_t size)
+                                  const struct wire_flow *flow, uint8_t *payload, uint32_t size)
 {
     uint8_t *ip = payload - SIZE_UDP - SIZE_IP4;
 

@@ -8,7 +8,7 @@
 
 #include "config/config.h"
 #include "control/auth/tls.h"
-#include "tests/bench/load/load.h"
+#include "load/load.h"
 
 #define BUFFERS 16383
 #define ARP_PATIENCE_MS 10000
@@ -140,7 +140,7 @@ static bool parse_options(struct load *load, int argc, char **argv)
     return true;
 }
 
-static bool parse_argument(char *word, struct command *command)
+static bool parse_argument(char *word, struct load_command *command)
 {
     const char *name = strsep(&word, "=");
 
@@ -186,7 +186,7 @@ static bool resolve(struct load *load, struct wire *wire)
     return wire->resolved || complain("A gateway does not answer ARP", "");
 }
 
-static bool run_connect(struct load *load, const struct command *command)
+static bool run_connect(struct load *load, const struct load_command *command)
 {
     if (!resolve(load, &load->wan))
         return false;
@@ -208,7 +208,7 @@ static bool run_connect(struct load *load, const struct command *command)
     return true;
 }
 
-static bool run_traffic(struct load *load, const struct command *command)
+static bool run_traffic(struct load *load, const struct load_command *command)
 {
     enum traffic_kind kind = command->kind;
     bool uses_clients = kind <= TRAFFIC_ACROSS, flood = kind >= TRAFFIC_HELLOS;
@@ -237,11 +237,11 @@ static bool run_line(struct load *load, char *line)
         return true;
 
     bool connecting = strcmp(verb, "connect") == 0;
-    struct command command = {.clients = load->started,
-                              .parallel = 64,
-                              .size = 64,
-                              .seconds = connecting ? 120 : 1,
-                              .to = load->lan.address};
+    struct load_command command = {.clients = load->started,
+                                   .parallel = 64,
+                                   .size = 64,
+                                   .seconds = connecting ? 120 : 1,
+                                   .to = load->lan.address};
 
     for (char *word; (word = strtok(NULL, " \t\r\n"));)
         if (!parse_argument(word, &command))

@@ -3,7 +3,7 @@
 #include <rte_random.h>
 
 #include "dataplane/crypto/aead.h"
-#include "tests/bench/load/load.h"
+#include "load/load.h"
 
 #define INNER_PORT 9 // discard
 #define INNER_HEADERS (SIZE_IP4 + SIZE_UDP)
@@ -16,9 +16,9 @@
 // Seven small packets to four middling and one large.
 static const uint16_t imix[] = {64, 576, 64, 64, 576, 64, 1420, 64, 576, 64, 64, 576};
 
-struct run {
+struct traffic_run {
     struct load *load;
-    const struct command *command;
+    const struct load_command *command;
     uint64_t made, random;
     uint64_t sent, offers, refusals;
     uint64_t received, checked, wrong;
@@ -34,22 +34,23 @@ static double seconds_now(void)
     return (double)rte_get_timer_cycles() / (double)rte_get_timer_hz();
 }
 
-static unsigned pick(struct run *run, unsigned count)
+static unsigned pick(struct traffic_run *run, unsigned count)
 {
     run->random = run->random * 6364136223846793005 + 1442695040888963407;
     return (run->random >> 32) * count >> 32;
 }
 
-static uint32_t next_size(struct run *run)
+static uint32_t next_size(struct traffic_run *run)
 {
     run->made++;
     return run->command->size ? run->command->size : imix[run->made % ARRAY_SIZE(imix)];
 }
 
 // Writes a UDP packet with a sound checksum, and returns its length.
-static uint32_t write_inner(struct run *run, uint8_t *ip, uint32_t source, uint32_t destination)
+static uint32_t write_inner(struct traffic_run *run, uint8_t *ip, uint32_t source,
+                            uint32_t destination)
 {
-    struct flow flow = {source, destination, INNER_PORT, INNER_PORT};
+    struct wire_flow flow = {source, destination, INNER_PORT, INNER_PORT};
     uint32_t length = next_size(run);
     uint64_t sum = (uint64_t)source + destination + IPPROTO_UDP + 2 * (length - SIZE_IP4) +
                    2 * INNER_PORT + run->pattern_sums[length - INNER_HEADERS];
@@ -60,9 +61,9 @@ static uint32_t write_inner(struct run *run, uint8_t *ip, uint32_t source, uint3
     return length;
 }
 
-static void make_sealed(struct run *run, struct rte_mbuf **frames)
+static void make_sealed(struct traffic_run *run, struct rte_mbuf **frames)
 {
-    const struct command *command = run->command;
+    const struct load_command *command = run->command;
     struct load *load = run->load;
     struct channel_packet packets[WIRE_BURST];
     unsigned indexes[WIRE_BURST];
@@ -81,16 +82,16 @@ static void make_sealed(struct run *run, struct rte_mbuf **frames)
     }
     channel_seal(load->crypto, packets, WIRE_BURST);
     for (unsigned i = 0; i < WIRE_BURST; i++) {
-        struct flow flow = load_outer_flow(load, indexes[i]);
+        struct wire_flow flow = load_outer_flow(load, indexes[i]);
 
         wire_frame_udp(&load->wan, frames[i], &flow, packets[i].data,
                        packets[i].drop ? 0 : packets[i].length);
     }
 }
 
-static void make_clear(struct run *run, struct rte_mbuf **frames)
+static void make_clear(struct traffic_run *run, struct rte_mbuf **frames)
 {
-    const struct command *command = run->command;
+    const struct load_command *command = run->command;
     struct load *load = run->load;
 
     for (unsigned i = 0; i < WIRE_BURST; i++) {
@@ -103,10 +104,10 @@ static void make_clear(struct run *run, struct rte_mbuf **frames)
 }
 
 // RFC 4106 in tunnel mode, with a key and a salt of zeros: it is a yardstick, and guards nothing.
-static void make_esp(struct run *run, struct rte_mbuf **frames)
+static void make_esp(struct traffic_run *run, struct rte_mbuf **frames)
 {
     struct load *load = run->load;
-    struct flow outer = {load->wan.address, load->wan.gateway};
+    struct wire_flow outer = {load->wan.address, load->wan.gateway};
     struct aead_op ops[WIRE_BURST];
 
     for (unsigned i = 0; i < WIRE_BURST; i++) {
@@ -137,13 +138,13 @@ static void make_esp(struct run *run, struct rte_mbuf **frames)
 }
 
 // They come from ports that no client of ours has.
-static void make_flood(struct run *run, struct rte_mbuf **frames)
+static void make_flood(struct traffic_run *run, struct rte_mbuf **frames)
 {
     struct load *load = run->load;
     enum traffic_kind kind = run->command->kind;
 
     for (unsigned i = 0; i < WIRE_BURST; i++) {
-        struct flow flow = load_outer_flow(load, load->started + pick(run, 3000));
+        struct wire_flow flow = load_outer_flow(load, load->started + pick(run, 3000));
         uint8_t *payload = wire_data(frames[i]) + WIRE_HEADERS;
         uint32_t size = next_size(run);
 
@@ -162,7 +163,8 @@ static void make_flood(struct run *run, struct rte_mbuf **frames)
     }
 }
 
-static void check_inner(struct run *run, const uint8_t *ip, uint32_t length, uint32_t destination)
+static void check_inner(struct traffic_run *run, const uint8_t *ip, uint32_t length,
+                        uint32_t destination)
 {
     run->checked++;
     run->wrong += length < INNER_HEADERS || length > WIRE_FRAME_MAX ||
@@ -171,7 +173,7 @@ static void check_inner(struct run *run, const uint8_t *ip, uint32_t length, uin
                   memcmp(ip + INNER_HEADERS, run->pattern, length - INNER_HEADERS) != 0;
 }
 
-static void take_from_wan(struct load *load, struct run *run, struct rte_mbuf *frame)
+static void take_from_wan(struct load *load, struct traffic_run *run, struct rte_mbuf *frame)
 {
     enum traffic_kind kind = run ? run->command->kind : TRAFFIC_UP;
     struct channel_packet packet;
@@ -194,7 +196,7 @@ static void take_from_wan(struct load *load, struct run *run, struct rte_mbuf *f
         check_inner(run, packet.data, packet.length, load->data[index].inner);
 }
 
-static void take_from_lan(struct run *run, const struct rte_mbuf *frame)
+static void take_from_lan(struct traffic_run *run, const struct rte_mbuf *frame)
 {
     const uint8_t *ip = wire_data(frame) + ETH_HLEN;
 
@@ -204,7 +206,7 @@ static void take_from_lan(struct run *run, const struct rte_mbuf *frame)
 }
 
 // `run` is NULL between commands.
-static bool serve(struct load *load, struct run *run)
+static bool serve(struct load *load, struct traffic_run *run)
 {
     struct rte_mbuf *frames[2 * WIRE_BURST];
     unsigned wan = wire_receive(&load->wan, frames);
@@ -224,7 +226,7 @@ bool traffic_idle(struct load *load)
     return serve(load, NULL);
 }
 
-static void make_burst(struct run *run, struct rte_mbuf **frames)
+static void make_burst(struct traffic_run *run, struct rte_mbuf **frames)
 {
     switch (run->command->kind) {
     case TRAFFIC_UP:
@@ -243,14 +245,14 @@ static void make_burst(struct run *run, struct rte_mbuf **frames)
     }
 }
 
-static struct wire *way_in(const struct run *run)
+static struct wire *way_in(const struct traffic_run *run)
 {
     enum traffic_kind kind = run->command->kind;
 
     return kind == TRAFFIC_DOWN || kind == TRAFFIC_PLAIN ? &run->load->lan : &run->load->wan;
 }
 
-static struct wire *way_out(const struct run *run)
+static struct wire *way_out(const struct traffic_run *run)
 {
     enum traffic_kind kind = run->command->kind;
     bool to_lan = (kind == TRAFFIC_UP || kind == TRAFFIC_ESP) && run->load->lan.present;
@@ -261,8 +263,8 @@ static struct wire *way_out(const struct run *run)
 // Sends `frames`, and collects what comes out into `back`, doing nothing else. The clock starts a
 // quarter of the way through, when the other program is awake and has just emptied a burst, and
 // stops at the last arrival. Returns how many came.
-static unsigned time_train(struct run *run, struct rte_mbuf **frames, struct rte_mbuf **back,
-                           unsigned count)
+static unsigned time_train(struct traffic_run *run, struct rte_mbuf **frames,
+                           struct rte_mbuf **back, unsigned count)
 {
     uint16_t in = way_in(run)->port, out = way_out(run)->port;
     unsigned sent = 0, arrived = 0, untimed = 0;
@@ -293,7 +295,7 @@ static unsigned time_train(struct run *run, struct rte_mbuf **frames, struct rte
 
 // Making a packet costs as much as forwarding it, so one core cannot saturate another with a steady
 // flow. It can with packets that it has made beforehand.
-static void send_trains(struct run *run)
+static void send_trains(struct traffic_run *run)
 {
     static struct rte_mbuf *frames[TRAIN_MAX], *back[TRAIN_MAX + WIRE_BURST];
     unsigned count = run->command->train / WIRE_BURST * WIRE_BURST;
@@ -321,9 +323,9 @@ static void send_trains(struct run *run)
 }
 
 // What a port will not take is offered again, so on memif the receiver sets the pace.
-static void send_steadily(struct run *run)
+static void send_steadily(struct traffic_run *run)
 {
-    const struct command *command = run->command;
+    const struct load_command *command = run->command;
     struct load *load = run->load;
     uint16_t port = way_in(run)->port;
     struct rte_mbuf *frames[WIRE_BURST];
@@ -360,9 +362,9 @@ static void send_steadily(struct run *run)
     run->timed_seconds = elapsed;
 }
 
-bool traffic_run(struct load *load, const struct command *command)
+bool traffic_run(struct load *load, const struct load_command *command)
 {
-    struct run run = {.load = load, .command = command, .random = rte_rand()};
+    struct traffic_run run = {.load = load, .command = command, .random = rte_rand()};
 
     for (unsigned i = 0; i < WIRE_FRAME_MAX; i++) {
         run.pattern[i] = i * 7 + i / 256;

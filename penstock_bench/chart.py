@@ -1,9 +1,9 @@
-"""Bars for the README, as SVG: a panel for each work, with the spread as a line on each bar."""
+"""Bars, as SVG: a panel for each work, with the spread as a line on each bar."""
 
 from html import escape
 from typing import Sequence
 
-from .results import Bench, Figure, number
+from .results import Figure, Results, number
 
 WIDTH, LABELS, BARS, LINE = 760, 290, 380, 22
 
@@ -22,12 +22,12 @@ def _bar(figure: Figure, y: int, scale: float) -> list[str]:
             _text(high + 6, y, number(figure.median))]
 
 
-def draw(bench: Bench, works: Sequence[str]) -> str:
+def draw(results: Results, works: Sequence[str]) -> str:
     """Shows those of `works` that were measured, or else everything."""
-    measured = list(dict.fromkeys(figure.work for figure in bench.figures))
+    measured = list(dict.fromkeys(figure.work for figure in results.figures))
     shapes, y = [], 0
     for work in [work for work in works if work in measured] or measured:
-        figures = [figure for figure in bench.figures if figure.work == work]
+        figures = [figure for figure in results.figures if figure.work == work]
         scale = BARS / (max(max(figure.samples) for figure in figures) or 1)
         y += LINE + 10
         shapes.append(_text(12, y, f"{work} ({figures[0].unit})", 'font-weight="bold"'))
@@ -35,7 +35,7 @@ def draw(bench: Bench, works: Sequence[str]) -> str:
             y += LINE
             shapes += _bar(figure, y, scale)
     y += LINE + 8
-    shapes.append(_text(12, y, bench.machine, 'font-size="11" fill="#666"'))
+    shapes.append(_text(12, y, results.machine, 'font-size="11" fill="#666"'))
     return "\n".join([
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{y + 12}" '
         'font-family="sans-serif" font-size="13" fill="#222">',

@@ -6,7 +6,7 @@
 
 #include "control/protocol/session.h"
 #include "dataplane/channel/channel.h"
-#include "tests/bench/load/wire.h"
+#include "load/wire.h"
 
 // A client is known by its UDP port.
 #define CLIENTS_MAX 60000
@@ -20,7 +20,7 @@ struct client_data {
     uint32_t inner;          // its address in the tunnel
 };
 
-struct client {
+struct load_client {
     struct session *session;
     struct config *pushed; // until the push is complete
     struct data_format format;
@@ -41,7 +41,7 @@ struct load {
     unsigned started, connected, failed;
     uint64_t next_sweep;
     struct client_data data[CLIENTS_MAX];
-    struct client clients[CLIENTS_MAX];
+    struct load_client clients[CLIENTS_MAX];
 };
 
 enum traffic_kind {
@@ -56,7 +56,7 @@ enum traffic_kind {
 };
 
 // One line of input.
-struct command {
+struct load_command {
     enum traffic_kind kind;
     unsigned clients, parallel;
     unsigned size;  // of the inner IP packet; 0 for IMIX
@@ -67,10 +67,10 @@ struct command {
 
 extern volatile sig_atomic_t load_interrupted;
 
-static inline struct flow load_outer_flow(const struct load *load, unsigned index)
+static inline struct wire_flow load_outer_flow(const struct load *load, unsigned index)
 {
-    return (struct flow){load->first_source + (index & (load->source_count - 1)), load->server,
-                         FIRST_PORT + index, load->server_port};
+    return (struct wire_flow){load->first_source + (index & (load->source_count - 1)), load->server,
+                              FIRST_PORT + index, load->server_port};
 }
 
 // clients.c
@@ -92,4 +92,4 @@ void clients_open(struct load *load, unsigned index, struct channel_packet *pack
 // Serves both ports once, with no traffic of its own. Returns whether anything came.
 bool traffic_idle(struct load *load);
 // Prints its result as a line of JSON. Returns false if a checked packet was wrong.
-bool traffic_run(struct load *load, const struct command *command);
+bool traffic_run(struct load *load, const struct load_command *command);

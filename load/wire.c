@@ -1,4 +1,4 @@
-#include "tests/bench/load/wire.h"
+#include "load/wire.h"
 
 #include <rte_arp.h>
 #include <rte_ethdev.h>
@@ -132,7 +132,8 @@ unsigned wire_receive(struct wire *wire, struct rte_mbuf **frames)
     return wire_sift(wire, frames, rte_eth_rx_burst(wire->port, 0, frames, WIRE_BURST));
 }
 
-void wire_send_udp(struct wire *wire, const struct flow *flow, const void *payload, size_t size)
+void wire_send_udp(struct wire *wire, const struct wire_flow *flow, const void *payload,
+                   size_t size)
 {
     struct rte_mbuf *frame = size <= WIRE_FRAME_MAX ? rte_pktmbuf_alloc(wire_pool) : NULL;
 

@@ -1,0 +1,1 @@
+"""penstock-bench, and what scripts/bench shares with it. docs/benchmarking.md is the manual."""
