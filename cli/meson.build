@@ -2,7 +2,7 @@ cli_sources = files('check.c', 'ctl.c', 'drain.c', 'main.c', 'orders.c', 'speed.
                     'metrics/metrics.c', 'metrics/metrics_page.c', 'nics/bind.c',
                     'nics/hugepages.c', 'nics/nic.c', 'nics/nics.c', 'nics/saved_nics.c',
                     'observe/capture.c', 'observe/doctor.c', 'observe/pcapng.c', 'observe/probe.c',
-                    'observe/sample.c', 'observe/status.c', 'observe/top.c')
+                    'observe/listing.c', 'observe/sample.c', 'observe/status.c', 'observe/top.c')
 
 programs += {
   'name': 'penstockctl',

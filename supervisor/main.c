@@ -27,13 +27,10 @@
 
 static const int handled_signals[] = {SIGTERM, SIGINT, SIGHUP, SIGUSR1, SIGUSR2};
 static const struct order_command command_table[] = {
-    {"status", command_status},
-    {"capture", command_capture},
-    {"kick", command_kick},
-    {"reload", command_reload},
-    {"upgrade", command_upgrade},
-    {"drain", command_drain},
-    {0},
+    {"status", command_status},   {"clients", command_clients},
+    {"capture", command_capture}, {"kick", command_kick},
+    {"reload", command_reload},   {"upgrade", command_upgrade},
+    {"drain", command_drain},     {0},
 };
 static int nice_added;
 

@@ -188,21 +188,12 @@ static double packet_rate(const struct sample *sample, const char *way)
            sample_rate(sample, "ways.%s.sent.packets", way);
 }
 
-static void check_slow_path(const struct sample *sample)
+static void check_slow_path(const struct sample *sample, json_t *by_reason)
 {
-    json_t *by_reason = json_object(), *client, *count;
     double slow = packet_rate(sample, "socket"), all = slow + packet_rate(sample, "fast");
     const char *reason;
-    size_t index;
+    json_t *count;
 
-    json_array_foreach (ctl_member(sample->now, "clients"), index, client) {
-        struct ctl_text why = ctl_string(client, "path.reason");
-
-        if (says(client, "path.way", "socket"))
-            json_object_set_new(
-                by_reason, why.text,
-                json_integer(json_integer_value(json_object_get(by_reason, why.text)) + 1));
-    }
     json_object_foreach (by_reason, reason, count) {
         const struct remedy *remedy = socket_remedies;
 
@@ -212,7 +203,7 @@ static void check_slow_path(const struct sample *sample)
                 json_integer_value(count) == 1 ? "peer is" : "peers are", reason);
         fix("%s", remedy->fix);
     }
-    slow -= (double)json_array_size(ctl_member(sample->now, "clients")) * SAMPLE_RATE;
+    slow -= (double)ctl_number(sample->now, "client_count") * SAMPLE_RATE;
     if (!json_object_size(by_reason) && slow >= SLOW_RATE && slow > all * SLOW_SHARE) {
         finding("%.0f%% of the encrypted packets take the slow path, as IP fragments do",
                 slow * 100 / all);
@@ -222,7 +213,6 @@ static void check_slow_path(const struct sample *sample)
         finding("`proto tcp` takes kernel sockets, and stalls all traffic at each loss");
         fix("use `proto udp` where the network allows it");
     }
-    json_decref(by_reason);
 }
 
 // `round_trip` is in seconds.
@@ -315,36 +305,57 @@ static bool join_network(long long pid)
     return joined;
 }
 
+struct peer_survey {
+    const char *name;  // of the peers to probe, or NULL for any
+    json_t *by_reason; // how many are on the socket
+};
+
+static json_t *survey_peer(json_t *client, void *context)
+{
+    const struct peer_survey *survey = context;
+    const char *name = survey->name;
+    struct ctl_text why = ctl_string(client, "path.reason");
+    json_int_t count = json_integer_value(json_object_get(survey->by_reason, why.text));
+    struct ip_addr addr;
+    bool named = !name || says(client, "common_name", name) || says(client, "remote", name) ||
+                 says(client, "address4", name);
+
+    if (says(client, "path.way", "socket"))
+        json_object_set_new(survey->by_reason, why.text, json_integer(count + 1));
+    if (!named && ip_parse(&addr, name) == 0) {
+        struct endpoint remote = host_of(client, "remote");
+
+        named = ip_equal(&addr, &remote.addr);
+    }
+    return named && json_is_string(ctl_member(client, "remote")) ? json_incref(client) : NULL;
+}
+
 // Returns false if no peer has that name.
 static bool check_peers(const struct sample *sample, const char *name)
 {
     bool may_probe = join_network(ctl_number(sample->now, "pid"));
-    size_t count, checked = 0;
-    struct client_rate *rates = sample_clients(sample, &count);
-    struct ip_addr addr;
 
-    for (size_t i = 0; i < count && checked < PEERS_PROBED; i++) {
-        const json_t *client = rates[i].client;
-        struct endpoint remote = host_of(client, "remote");
-        bool named = !name || says(client, "common_name", name) || says(client, "remote", name) ||
-                     says(client, "address4", name) ||
-                     (ip_parse(&addr, name) == 0 && ip_equal(&addr, &remote.addr));
-
-        if (named && ip_is_set(&remote.addr)) {
-            check_peer(sample->now, client, may_probe);
-            checked++;
-        }
-    }
-    free(rates);
-    if (!count)
+    for (size_t i = 0; i < sample->count; i++)
+        check_peer(sample->now, sample->busiest[i].kept, may_probe);
+    if (!ctl_number(sample->now, "client_count"))
         puts("No peer is connected.");
-    return checked || !name;
+    return sample->count || !name;
+}
+
+static bool sample_twice(struct sample *sample, struct peer_survey *survey, double seconds)
+{
+    if (!sample_advance(sample) || usleep((useconds_t)(seconds * 1e6)) < 0)
+        return false;
+    sample->keep = survey_peer;
+    sample->context = survey;
+    return sample_advance(sample);
 }
 
 int ctl_doctor(int argc, char **argv)
 {
     static const struct option options[] = {{"seconds", required_argument, NULL, 's'}, {0}};
-    struct sample sample = {0};
+    struct sample sample = {.room = PEERS_PROBED};
+    struct peer_survey survey;
     double seconds = 1;
     int status = 1;
 
@@ -354,13 +365,13 @@ int ctl_doctor(int argc, char **argv)
     if (argc - optind > 1)
         return CTL_USAGE;
     check_cpu();
-    if (sample_advance(&sample) && usleep((useconds_t)(seconds * 1e6)) == 0 &&
-        sample_advance(&sample)) {
+    survey = (struct peer_survey){argv[optind], json_object()};
+    if (sample_twice(&sample, &survey, seconds)) {
         check_ports(sample.now);
         check_cores(&sample);
         check_drops(&sample);
         check_scripts(sample.now);
-        check_slow_path(&sample);
+        check_slow_path(&sample, survey.by_reason);
         if (check_peers(&sample, argv[optind])) {
             printf("%u finding%s.\n", finding_count, finding_count == 1 ? "" : "s");
             status = 0;
@@ -369,5 +380,6 @@ int ctl_doctor(int argc, char **argv)
         }
     }
     sample_free(&sample);
+    json_decref(survey.by_reason);
     return status;
 }

@@ -3,6 +3,7 @@
 #include <time.h>
 
 #include "cli/ctl.h"
+#include "cli/observe/listing.h"
 #include "common/messages/counters.h"
 
 static struct ctl_text age(long long since)
@@ -116,17 +117,16 @@ static void print_ports(const json_t *ports)
                ctl_number(port, "queues"), ctl_number(port, "mtu"));
 }
 
-static void print_clients(const json_t *clients)
+static void print_clients(struct status_listing *listing)
 {
-    const json_t *client;
-    size_t i;
+    const json_t *client = listing_next(listing);
 
-    if (json_array_size(clients))
+    if (client)
         printf("\n%5s %-16s %-21s %-15s %-12s %9s %9s %9s  %s\n", "ID", "NAME", "FROM", "ADDRESS",
                "CIPHER", "IN", "OUT", "FOR", "WAY");
     else
         puts("\nNo peer is connected.");
-    json_array_foreach (clients, i, client) {
+    for (; client; client = listing_next(listing)) {
         const char *address =
             json_is_null(json_object_get(client, "address4")) ? "address6" : "address4";
         struct ctl_text reason = ctl_string(client, "path.reason");
@@ -143,18 +143,58 @@ static void print_clients(const json_t *clients)
     }
 }
 
+// Prints all but the last `spare` bytes, with `margin` after each line's end.
+static bool print_value(const json_t *value, const char *margin, size_t spare)
+{
+    char *text = json_dumps(value, JSON_INDENT(2) | JSON_ENSURE_ASCII), *rest = text;
+
+    if (!text) {
+        ctl_fail("out of memory");
+        return false;
+    }
+    text[strlen(text) - spare] = '\0';
+    fputs(strsep(&rest, "\n"), stdout);
+    while (rest) {
+        putchar('\n');
+        fputs(margin, stdout);
+        fputs(strsep(&rest, "\n"), stdout);
+    }
+    free(text);
+    return true;
+}
+
+// A list that is cut short is left open, so that no parser takes it for the whole.
+static bool print_json(struct status_listing *listing)
+{
+    const json_t *client;
+    bool any = false;
+
+    if (!print_value(listing->status, "", strlen("\n}")))
+        return false;
+    fputs(",\n  \"clients\": [", stdout);
+    for (; (client = listing_next(listing)); any = true) {
+        fputs(any ? ",\n    " : "\n    ", stdout);
+        if (!print_value(client, "    ", 0))
+            return false;
+    }
+    if (!listing->failed)
+        puts(any ? "\n  ]\n}" : "]\n}");
+    return true;
+}
+
 int ctl_status(int argc, char **argv)
 {
-    json_t *status;
+    struct status_listing listing;
+    const json_t *status;
+    bool printed = true;
 
     if (argc > 2 || (argc == 2 && strcmp(argv[1], "--json") != 0))
         return CTL_USAGE;
-    status = ctl_ask("status", NULL);
-    if (!status)
+    if (!listing_open(&listing))
         return 1;
+    status = listing.status;
     if (argc == 2) {
-        json_dumpf(status, stdout, JSON_INDENT(2) | JSON_ENSURE_ASCII);
-        putchar('\n');
+        printed = print_json(&listing);
     } else {
         print_heading(status);
         print_cluster(status);
@@ -162,8 +202,7 @@ int ctl_status(int argc, char **argv)
         print_drops(status);
         print_workers(json_object_get(status, "workers"));
         print_ports(json_object_get(status, "ports"));
-        print_clients(json_object_get(status, "clients"));
+        print_clients(&listing);
     }
-    json_decref(status);
-    return 0;
+    return listing_close(&listing) && printed ? 0 : 1;
 }

@@ -14,6 +14,7 @@
 #include "cli/observe/sample.h"
 
 #define CORES_A_ROW 4
+#define TALLEST_SCREEN 500
 #define BAR "||||||||"
 #define ENTER_SCREEN "\033[?1049h\033[?7l\033[?25l" // a second screen, no wrapping, no cursor
 #define LEAVE_SCREEN "\033[?25h\033[?7h\033[?1049l"
@@ -77,19 +78,24 @@ static int print_drops(const struct sample *sample)
     return rows ? rows + 2 : 0;
 }
 
+static json_t *describe_client(json_t *client, void *context)
+{
+    char text[2 * sizeof(struct ctl_text) + 32];
+
+    snprintf(text, sizeof(text), "%-22.22s %-22s %-7s", ctl_string(client, "common_name").text,
+             ctl_string(client, "remote").text, ctl_string(client, "path.way").text);
+    return json_string_nocheck(text);
+}
+
 static void print_clients(const struct sample *sample, int room)
 {
-    size_t count;
-    struct client_rate *rates = sample_clients(sample, &count);
+    const struct client_rate *rates = sample->busiest;
 
     printf("\n%-22s %-22s %-7s %12s %12s\n", "CLIENT", "ADDRESS", "WAY", "RECEIVED", "SENT");
-    for (size_t i = 0; i < count && (int)i + 2 < room; i++)
-        printf("%-22.22s %-22s %-7s %12s %12s\n", ctl_string(rates[i].client, "common_name").text,
-               ctl_string(rates[i].client, "remote").text,
-               ctl_string(rates[i].client, "path.way").text,
+    for (size_t i = 0; i < sample->count && (int)i + 2 < room; i++)
+        printf("%s %12s %12s\n", json_string_value(rates[i].kept),
                ctl_scaled(rates[i].received, "bit/s").text,
                ctl_scaled(rates[i].sent, "bit/s").text);
-    free(rates);
 }
 
 static void draw(const struct sample *sample, bool screen)
@@ -102,9 +108,9 @@ static void draw(const struct sample *sample, bool screen)
         room = (window.ws_row ? window.ws_row : 24) - 2;
         fputs(CLEAR_SCREEN, stdout);
     }
-    printf("penstock %s, pid %lld, %s, %zu connected\n", ctl_string(sample->now, "role").text,
+    printf("penstock %s, pid %lld, %s, %lld connected\n", ctl_string(sample->now, "role").text,
            ctl_number(sample->now, "pid"), ctl_string(sample->now, "state").text,
-           json_array_size(ctl_member(sample->now, "clients")));
+           ctl_number(sample->now, "client_count"));
     room -= print_ways(sample);
     room -= print_cores(sample);
     room -= print_drops(sample);
@@ -134,11 +140,13 @@ static bool run(int interval_ms, long count)
     bool screen = !count && isatty(STDOUT_FILENO);
     struct termios saved;
     bool keys = screen && tcgetattr(STDIN_FILENO, &saved) == 0;
-    struct sample sample = {0};
+    struct sample sample = {.keep = describe_client, .room = screen ? TALLEST_SCREEN : SIZE_MAX};
     bool alive = sample_advance(&sample);
 
-    if (!alive)
+    if (!alive) {
+        sample_free(&sample);
         return false;
+    }
     if (keys) {
         struct termios raw = saved;
 

@@ -14,7 +14,7 @@
 static void on_wanted(void *context, struct ipc_message *message)
 {
     struct supervisor *supervisor = context;
-    json_t *status = status_json(supervisor, false);
+    json_t *status = status_json(supervisor);
     char *text = json_dumps(status, JSON_COMPACT);
 
     ipc_send_message(supervisor->metrics.child.ipc,

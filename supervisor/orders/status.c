@@ -176,13 +176,21 @@ static unsigned full_packet(const struct supervisor *supervisor, const struct ms
     return size + (ip_is_v4(&peer->remote.addr) ? 28 : 48);
 }
 
-static void count_path(json_t *counts, const struct paths *paths, struct peer_ref peer)
+static json_t *client_paths_json(const struct supervisor *supervisor)
 {
+    static const char *const ways[] = {"af_xdp", "dpdk", "socket", "tcp"};
+    unsigned counts[ARRAY_SIZE(ways)] = {0};
+    json_t *by_path = json_object();
     struct paths_peer_status path;
-    json_t *count =
-        paths && paths_peer_status(paths, peer, &path) ? json_object_get(counts, path.way) : NULL;
+    const struct kept_peer *peer;
 
-    json_integer_set(count, json_integer_value(count) + 1);
+    for (uint32_t slot = 0; supervisor->paths && (peer = peers_next(&supervisor->peers, &slot));)
+        if (paths_peer_status(supervisor->paths, peer->state.peer.peer, &path))
+            for (size_t i = 0; i < ARRAY_SIZE(ways); i++)
+                counts[i] += strcmp(path.way, ways[i]) == 0;
+    for (size_t i = 0; i < ARRAY_SIZE(ways); i++)
+        json_object_set_new(by_path, ways[i], json_integer(counts[i]));
+    return by_path;
 }
 
 static json_t *client_json(const struct supervisor *supervisor, const struct kept_peer_state *state)
@@ -268,17 +276,14 @@ static json_t *scripts_json(const struct hook_relay *relay)
                      (json_int_t)waits.login_ms, "busiest", waits.busiest);
 }
 
-json_t *status_json(const struct supervisor *supervisor, bool with_clients)
+json_t *status_json(const struct supervisor *supervisor)
 {
     const char *file = supervisor->config->process.config_file;
-    json_t *clients = with_clients ? json_array() : NULL;
     json_t *status =
         json_pack("{sssisssosssIsI}", "version", PENSTOCK_VERSION, "pid", getpid(), "role",
                   role_of(supervisor->config), "config", file ? json_text(file) : json_null(),
                   "state", state_of(supervisor), "started",
                   (json_int_t)supervisor->process->start_time, "now_ms", (json_int_t)clock_ms());
-    json_t *by_path = json_pack("{sisisisi}", "af_xdp", 0, "dpdk", 0, "socket", 0, "tcp", 0);
-    const struct kept_peer *peer;
 
     json_object_set_new(status, "processes",
                         json_pack("{sososo}", "control", child_json(&supervisor->control.child),
@@ -291,21 +296,44 @@ json_t *status_json(const struct supervisor *supervisor, bool with_clients)
     json_object_set_new(status, "scripts", scripts_json(supervisor->scripts.relay));
     add_counters(status, supervisor);
     json_object_set_new(status, "ports", ports_json(supervisor->paths));
-    for (uint32_t slot = 0; (peer = peers_next(&supervisor->peers, &slot));) {
-        count_path(by_path, supervisor->paths, peer->state.peer.peer);
-        if (clients)
-            json_array_append_new(clients, client_json(supervisor, &peer->state));
-    }
     json_object_set_new(status, "handshakes", json_integer((json_int_t)supervisor->handshakes));
     json_object_set_new(status, "rekeys", json_integer((json_int_t)supervisor->rekeys));
-    json_object_set_new(status, "client_paths", by_path);
+    json_object_set_new(status, "client_paths", client_paths_json(supervisor));
     json_object_set_new(status, "client_count", json_integer(supervisor->peers.count));
-    if (clients)
-        json_object_set_new(status, "clients", clients);
     return status;
+}
+
+static json_t *with_clients(json_t *answer, const struct supervisor *supervisor,
+                            const json_t *request)
+{
+    json_int_t from = json_integer_value(json_object_get(request, "from"));
+    size_t limit = (size_t)json_integer_value(json_object_get(request, "limit"));
+    uint32_t slot = (uint32_t)MIN(MAX(from, 0), UINT32_MAX);
+    json_t *clients = json_array();
+    const struct kept_peer *peer;
+
+    while ((peer = peers_next(&supervisor->peers, &slot))) {
+        if (limit && json_array_size(clients) == limit) {
+            json_object_set_new(answer, "next", json_integer(slot - 1));
+            break;
+        }
+        json_array_append_new(clients, client_json(supervisor, &peer->state));
+    }
+    json_object_set_new(answer, "clients", clients);
+    return answer;
 }
 
 void command_status(struct supervisor *supervisor, struct order *call, const json_t *request)
 {
-    call_answer(call, status_json(supervisor, !json_is_false(json_object_get(request, "clients"))));
+    json_t *status = status_json(supervisor);
+
+    if (!json_is_false(json_object_get(request, "clients")))
+        status = with_clients(status, supervisor, request);
+    call_answer(call, status);
+}
+
+void command_clients(struct supervisor *supervisor, struct order *call, const json_t *request)
+{
+    call_answer(call, with_clients(json_pack("{sI}", "now_ms", (json_int_t)clock_ms()), supervisor,
+                                   request));
 }
