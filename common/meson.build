@@ -3,7 +3,8 @@ common_needs = [libevent, dependency('libcap'), dependency('libseccomp', version
 common_sources = files('address.c', 'base64.c', 'cipher.c', 'log.c', 'messages/counters.c',
                        'messages/file_request.c', 'messages/ipc.c', 'messages/ipc_parts.c',
                        'process/capabilities.c', 'process/descriptors.c', 'process/program.c',
-                       'process/sandbox.c', 'process/sandbox_filter.c', 'process/task_limit.c')
+                       'process/sandbox.c', 'process/sandbox_filter.c',
+                       'process/sandbox_stand_in.c', 'process/task_limit.c')
 common_lib = static_library('common', common_sources, include_directories: root,
                             dependencies: common_needs)
 common = declare_dependency(link_with: common_lib, include_directories: root,

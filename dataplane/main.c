@@ -15,6 +15,7 @@
 #include "dataplane/commands/commands.h"
 #include "dataplane/crypto/crypto.h"
 #include "dataplane/forward/route/switch.h"
+#include "dataplane/link/driver_needs.h"
 #include "dataplane/shared/capture.h"
 #include "dataplane/shared/huge_page.h"
 #include "dataplane/shared/reclaim.h"
@@ -133,9 +134,7 @@ static int start(int counters_fd)
     }
     error = crypto_init();
     if (error) {
-        log_error(error == -ENOTSUP ? "This CPU has no AES-NI, which the dataplane needs. In a "
-                                      "virtual machine, pass the host's CPU model through"
-                                    : "PENSTOCK_ISA names no instruction set");
+        log_error("%s", crypto_explain(error));
         return error;
     }
     error = memory_start(settings);
@@ -153,6 +152,7 @@ static int start(int counters_fd)
     if (!error)
         error = workers_start();
     use_huge_heap(settings->max_peers);
+    dataplane.settings.sandbox.drivers = driver_needs_prepare();
     // No packet is looked at before the privileges have gone.
     return error ? error : sandbox_enter(&settings->sandbox, SANDBOX_DATAPLANE);
 }

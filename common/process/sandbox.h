@@ -17,7 +17,7 @@ struct sandbox {
     uint32_t groups[SANDBOX_MAX_GROUPS];
     int32_t parent_pid;
     uint32_t lock_memory; // mlock
-    uint32_t drivers;     // it runs DPDK drivers, which need more system calls
+    uint32_t drivers;     // enum sandbox_need; the dataplane fills it in, from its devices
     char context[256];    // setcon; empty for none
     char chroot[1024];    // empty for none
 };

@@ -4,6 +4,9 @@
 #include <fcntl.h>
 #include <linux/if_tun.h>
 #include <linux/sockios.h>
+#include <linux/vfio.h>
+#include <linux/vhost.h>
+#include <rdma/rdma_user_ioctl_cmds.h>
 #include <sched.h>
 #include <seccomp.h>
 #include <stdbool.h>
@@ -14,7 +17,11 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "common/process/sandbox_stand_in.h"
 #include "common/util.h"
+
+#define INT_BITS 0xffffffff // the kernel ignores the rest of an int
+#define SOCKET_TYPE_BITS 0xf
 
 // clang-format off
 // Work on the descriptors and the memory that the process already has.
@@ -40,15 +47,6 @@ static const char *const listener_calls[] = {"accept", "accept4", NULL};
 static const char *const dataplane_calls[] = {
     "bind", "fallocate", "mbind", "get_mempolicy", "set_mempolicy", NULL,
 };
-
-// DPDK's drivers open files, devices and Unix sockets as they go.
-static const char *const driver_calls[] = {
-    "open", "openat", "stat", "lstat", "access", "faccessat", "faccessat2", "readlink",
-    "readlinkat", "getdents64", "getcwd", "mkdir", "unlink", "unlinkat", "rename", "flock", "fsync",
-    "fstatfs", "umask", "connect", "listen", "accept", "accept4", "select", "pselect6", "mmap",
-    "mprotect", "msync",
-    NULL,
-};
 // clang-format on
 
 static int allow_all(scmp_filter_ctx filter, const char *const *names)
@@ -65,38 +63,34 @@ static int allow_all(scmp_filter_ctx filter, const char *const *names)
     return error;
 }
 
-static int allow_by_argument(scmp_filter_ctx filter, enum sandbox_role role, bool drivers)
+static int allow_by_argument(scmp_filter_ctx filter, enum sandbox_role role)
 {
-    const scmp_datum_t low = 0xffffffff; // the kernel ignores the rest of an int
     const struct {
         bool wanted;
         int call;
         struct scmp_arg_cmp test;
     } rules[] = {
         // No new code, no new process, no signal to another process.
-        {!drivers, SCMP_SYS(mmap), SCMP_A2(SCMP_CMP_MASKED_EQ, PROT_EXEC, 0)},
-        {!drivers, SCMP_SYS(mprotect), SCMP_A2(SCMP_CMP_MASKED_EQ, PROT_EXEC, 0)},
+        {true, SCMP_SYS(mmap), SCMP_A2(SCMP_CMP_MASKED_EQ, PROT_EXEC, 0)},
+        {true, SCMP_SYS(mprotect), SCMP_A2(SCMP_CMP_MASKED_EQ, PROT_EXEC, 0)},
         {true, SCMP_SYS(clone), SCMP_A0(SCMP_CMP_MASKED_EQ, CLONE_THREAD, CLONE_THREAD)},
         {true, SCMP_SYS(tgkill), SCMP_A0(SCMP_CMP_EQ, (scmp_datum_t)getpid())},
         // Copies, flags and locks come before F_SETOWN, which has the kernel signal any process.
         {true, SCMP_SYS(fcntl), SCMP_A1(SCMP_CMP_LT, F_SETOWN)},
-        {true, SCMP_SYS(fcntl), SCMP_A1(SCMP_CMP_MASKED_EQ, low, F_DUPFD_CLOEXEC)},
-        {true, SCMP_SYS(fcntl), SCMP_A1(SCMP_CMP_MASKED_EQ, low, F_ADD_SEALS)},
-        {true, SCMP_SYS(fcntl), SCMP_A1(SCMP_CMP_MASKED_EQ, low, F_GET_SEALS)},
+        {true, SCMP_SYS(fcntl), SCMP_A1(SCMP_CMP_MASKED_EQ, INT_BITS, F_DUPFD_CLOEXEC)},
+        {true, SCMP_SYS(fcntl), SCMP_A1(SCMP_CMP_MASKED_EQ, INT_BITS, F_ADD_SEALS)},
+        {true, SCMP_SYS(fcntl), SCMP_A1(SCMP_CMP_MASKED_EQ, INT_BITS, F_GET_SEALS)},
         // With MSG_FASTOPEN, sending connects a TCP socket whose own connection has failed.
         {true, SCMP_SYS(sendto), SCMP_A3(SCMP_CMP_MASKED_EQ, MSG_FASTOPEN, 0)},
         {true, SCMP_SYS(sendmsg), SCMP_A2(SCMP_CMP_MASKED_EQ, MSG_FASTOPEN, 0)},
         {true, SCMP_SYS(sendmmsg), SCMP_A3(SCMP_CMP_MASKED_EQ, MSG_FASTOPEN, 0)},
         {true, SCMP_SYS(prctl), SCMP_A0(SCMP_CMP_EQ, PR_SET_NAME)},
         {true, SCMP_SYS(prctl), SCMP_A0(SCMP_CMP_EQ, PR_SET_TIMERSLACK)},
-        {true, SCMP_SYS(socketpair), SCMP_A1(SCMP_CMP_MASKED_EQ, 0xf, SOCK_STREAM)},
-        {drivers, SCMP_SYS(socket), SCMP_A0(SCMP_CMP_EQ, AF_UNIX)},
-        {!drivers, SCMP_SYS(ioctl), SCMP_A1(SCMP_CMP_MASKED_EQ, low, FIONREAD)},
-        {!drivers, SCMP_SYS(ioctl), SCMP_A1(SCMP_CMP_MASKED_EQ, low, SIOCOUTQ)},
-        {!drivers && role == SANDBOX_DATAPLANE, SCMP_SYS(ioctl),
-         SCMP_A1(SCMP_CMP_MASKED_EQ, low, TUNSETOFFLOAD)},
-        // The process has no terminal to type into: it left the session before it started.
-        {drivers, SCMP_SYS(ioctl), SCMP_A1(SCMP_CMP_NE, TIOCSTI)},
+        {true, SCMP_SYS(socketpair), SCMP_A1(SCMP_CMP_MASKED_EQ, SOCKET_TYPE_BITS, SOCK_STREAM)},
+        {true, SCMP_SYS(ioctl), SCMP_A1(SCMP_CMP_MASKED_EQ, INT_BITS, FIONREAD)},
+        {true, SCMP_SYS(ioctl), SCMP_A1(SCMP_CMP_MASKED_EQ, INT_BITS, SIOCOUTQ)},
+        {role == SANDBOX_DATAPLANE, SCMP_SYS(ioctl),
+         SCMP_A1(SCMP_CMP_MASKED_EQ, INT_BITS, TUNSETOFFLOAD)},
     };
     // Its flags are out of a filter's sight. The C library then falls back on clone().
     int error = seccomp_rule_add(filter, SCMP_ACT_ERRNO(ENOSYS), SCMP_SYS(clone3), 0);
@@ -111,7 +105,74 @@ static int allow_by_argument(scmp_filter_ctx filter, enum sandbox_role role, boo
     return error;
 }
 
-int sandbox_filter(enum sandbox_role role, uint32_t drivers)
+// clang-format off
+#define ALLOW(call) SCMP_ACT_ALLOW, SCMP_SYS(call), 0, {{0}}
+#define IOCTL_MASKED(mask, request) \
+    SCMP_ACT_ALLOW, SCMP_SYS(ioctl), 1, {{1, SCMP_CMP_MASKED_EQ, mask, request}}
+#define IOCTL(request) IOCTL_MASKED(INT_BITS, request)
+#define SOCKET(action, family, type) \
+    action, SCMP_SYS(socket), 2, \
+    {{0, SCMP_CMP_EQ, family, 0}, {1, SCMP_CMP_MASKED_EQ, SOCKET_TYPE_BITS, type}}
+// clang-format on
+
+static const struct driver_rule {
+    uint32_t needs; // any of them
+    uint32_t action;
+    int call;
+    unsigned test_count;
+    struct scmp_arg_cmp tests[2];
+} driver_rules[] = {
+    // A control thread ends if it cannot set its CPUs. It names itself by its id, which a filter
+    // cannot tell from another process's, so it is told that it worked and keeps its maker's CPUs.
+    {NEED_THREADS, SCMP_ACT_ERRNO(0), SCMP_SYS(sched_setaffinity), 0, {{0}}},
+
+    {NEED_VFIO, IOCTL(VFIO_DEVICE_SET_IRQS)},
+    {NEED_VFIO, IOCTL(VFIO_IOMMU_MAP_DMA)}, // as DPDK's heap grows
+    {NEED_VFIO, IOCTL(VFIO_IOMMU_UNMAP_DMA)},
+    {NEED_VFIO, ALLOW(readlink)}, // to find the IOMMU group that it is to close
+
+    {NEED_VERBS, IOCTL(RDMA_VERBS_IOCTL)},
+    // With these very flags, which the C library's own calls never have: it makes some of those
+    // with every signal blocked, and a trap would then kill the process.
+    {NEED_VERBS, SCMP_ACT_TRAP, SCMP_SYS(openat), 1, {{2, SCMP_CMP_MASKED_EQ, INT_BITS, O_RDONLY}}},
+
+    // Drivers ask on an IP socket, and if_indextoname() on a Unix one.
+    {NEED_INTERFACES, SOCKET(SCMP_ACT_TRAP, AF_INET, SOCK_DGRAM)},
+    {NEED_INTERFACES, SOCKET(SCMP_ACT_TRAP, AF_UNIX, SOCK_DGRAM)},
+    {NEED_INTERFACES, IOCTL(SIOCGIFNAME)},
+    {NEED_INTERFACES, IOCTL(SIOCGIFINDEX)},
+    {NEED_INTERFACES, IOCTL(SIOCGIFFLAGS)},
+    {NEED_INTERFACES, IOCTL(SIOCGIFMTU)},
+    {NEED_INTERFACES, IOCTL(SIOCGIFHWADDR)},
+    {NEED_INTERFACES, IOCTL(SIOCETHTOOL)}, // without CAP_NET_ADMIN it only reads
+
+    {NEED_ACCEPT, ALLOW(accept)},
+
+    {NEED_MEMIF_CALL, SOCKET(SCMP_ACT_ALLOW, AF_UNIX, SOCK_SEQPACKET)},
+    {NEED_MEMIF_CALL, ALLOW(access)},
+    {NEED_MEMIF_CALL | NEED_VHOST, ALLOW(connect)},
+
+    {NEED_VHOST, SOCKET(SCMP_ACT_ALLOW, AF_UNIX, SOCK_STREAM)},
+    {NEED_VHOST, IOCTL_MASKED(_IOC_TYPEMASK << _IOC_TYPESHIFT, VHOST_VIRTIO << _IOC_TYPESHIFT)},
+    {NEED_VHOST, IOCTL(TUNSETVNETHDRSZ)},
+    {NEED_VHOST, IOCTL(TUNSETSNDBUF)},
+};
+
+static int allow_for_drivers(scmp_filter_ctx filter, uint32_t needs)
+{
+    int error = needs & (NEED_VERBS | NEED_INTERFACES) ? sandbox_stand_in() : 0;
+
+    for (size_t i = 0; i < ARRAY_SIZE(driver_rules) && !error; i++) {
+        const struct driver_rule *rule = &driver_rules[i];
+
+        if (rule->needs & needs)
+            error = seccomp_rule_add_array(filter, rule->action, rule->call, rule->test_count,
+                                           rule->tests);
+    }
+    return error;
+}
+
+int sandbox_filter(enum sandbox_role role, uint32_t needs)
 {
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(EPERM));
     int error = filter ? seccomp_attr_set(filter, SCMP_FLTATR_CTL_TSYNC, 1) : -ENOMEM;
@@ -123,10 +184,10 @@ int sandbox_filter(enum sandbox_role role, uint32_t drivers)
         error = allow_all(filter, everyday_calls);
     if (!error)
         error = allow_all(filter, role == SANDBOX_DATAPLANE ? dataplane_calls : listener_calls);
-    if (!error && drivers)
-        error = allow_all(filter, driver_calls);
     if (!error)
-        error = allow_by_argument(filter, role, drivers);
+        error = allow_by_argument(filter, role);
+    if (!error)
+        error = allow_for_drivers(filter, needs);
     if (!error)
         error = seccomp_load(filter);
     if (filter)

@@ -200,10 +200,7 @@ int speed_main(int argc, char **argv)
     struct crypto *crypto = error < 0 ? NULL : crypto_new();
 
     if (!crypto) {
-        fprintf(stderr, "%s\n",
-                error == -ENOTSUP  ? "This CPU has no AES-NI"
-                : error == -EINVAL ? "PENSTOCK_ISA names no instruction set"
-                                   : "Cannot start the crypto engine");
+        fprintf(stderr, "%s\n", crypto_explain(error));
         return 1;
     }
     status = report(crypto, &request);

@@ -38,6 +38,49 @@ int crypto_set_isa(enum crypto_isa isa)
     return 0;
 }
 
+// Setting a manager up has the library check its ciphers and hashes against known answers.
+static int make_manager(IMB_MGR **made)
+{
+    const uint64_t verdict = IMB_FEATURE_SELF_TEST | IMB_FEATURE_SELF_TEST_PASS;
+    IMB_MGR *manager = alloc_mb_mgr(0);
+
+    if (!manager)
+        return -ENOMEM;
+    isas[chosen].init(manager);
+    if ((manager->features & verdict) == IMB_FEATURE_SELF_TEST) {
+        free_mb_mgr(manager);
+        return -EIO;
+    }
+    *made = manager;
+    return 0;
+}
+
+static int test_library(void)
+{
+    IMB_MGR *manager;
+    int error = make_manager(&manager);
+
+    if (!error)
+        free_mb_mgr(manager);
+    return error;
+}
+
+const char *crypto_explain(int error)
+{
+    switch (error) {
+    case -ENOTSUP:
+        return "This CPU has no AES-NI, which the dataplane needs. In a virtual machine, pass the "
+               "host's CPU model through";
+    case -EINVAL:
+        return "PENSTOCK_ISA names no instruction set";
+    case -EIO:
+        return "intel-ipsec-mb failed its self-test, so its ciphers cannot be trusted. Reinstall "
+               "the library, and suspect the CPU or the memory if it fails again";
+    default:
+        return "Cannot start the crypto engine";
+    }
+}
+
 int crypto_init(void)
 {
     const char *name = getenv("PENSTOCK_ISA");
@@ -49,7 +92,7 @@ int crypto_init(void)
         return -EINVAL;
     for (; isa >= 0; isa--)
         if (crypto_set_isa(isa) == 0)
-            return 0;
+            return test_library();
     return -ENOTSUP;
 }
 
@@ -70,12 +113,10 @@ struct crypto *crypto_new(void)
 
     if (!crypto)
         return NULL;
-    crypto->manager = alloc_mb_mgr(0);
-    if (!crypto->manager || getrandom(seed, sizeof(seed), 0) != sizeof(seed)) {
+    if (make_manager(&crypto->manager) < 0 || getrandom(seed, sizeof(seed), 0) != sizeof(seed)) {
         crypto_free(crypto);
         return NULL;
     }
-    isas[chosen].init(crypto->manager);
     crypto->own_gcm = chosen == CRYPTO_ISA_VAES && !library_chose_vaes_avx2(crypto->manager);
     crypto->key_in_use = chosen >= CRYPTO_ISA_VAES ? LIBRARY_KEY_SIZE : LIBRARY_KEY_HOT;
     crypto_expand_aes(crypto, seed, sizeof(seed), 0, crypto->iv_keys);

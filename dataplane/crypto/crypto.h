@@ -15,9 +15,11 @@ struct crypto;
 
 // Call once, before any thread starts.
 // It picks the widest instruction set that the CPU has, or the one that the environment variable
-// PENSTOCK_ISA names if that is narrower. Returns 0, -ENOTSUP if the CPU has no AES-NI, or -EINVAL
-// if the variable names no instruction set.
+// PENSTOCK_ISA names if that is narrower. Returns 0, -ENOTSUP if the CPU has no AES-NI, -EINVAL if
+// the variable names no instruction set, -EIO if intel-ipsec-mb fails its self-test, or -ENOMEM.
 int crypto_init(void);
+// What to tell the user about such an error.
+const char *crypto_explain(int error);
 
 // Changes the instruction set. Engines and keys made earlier must not be used again.
 // Returns -ENOTSUP if the CPU lacks it.

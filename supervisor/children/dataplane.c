@@ -225,7 +225,6 @@ int dataplane_init(struct supervisor *supervisor, void (*ended)(void *supervisor
         .name = "penstock-dataplane", .ended = ended, .start = on_retry, .context = supervisor};
     if (account_sandbox(&child->sandbox, &config->process, SANDBOX_DATAPLANE) < 0)
         return -EINVAL;
-    child->sandbox.drivers = config->dataplane.dpdk_ports.count > 0;
     if (child_init(child, supervisor->base, supervisor->process->folder) < 0)
         return -EINVAL;
     return watchdog_init(&dataplane->watchdog, child);
