@@ -62,6 +62,7 @@ struct load_command {
     unsigned size;  // of the inner IP packet; 0 for IMIX
     unsigned train; // packets to make ahead and send at once; 0 for a steady flow
     double seconds, rate;
+    double pause; // to sleep for while a train is under way, which leaves this CPU to others
     uint32_t to;
 };
 

@@ -21,7 +21,7 @@ static const char usage[] =
     "The first DPDK port faces the server, and the second is on its LAN. Commands, one a line:\n"
     "  connect clients=N [parallel=N] [seconds=S]\n"
     "  up | down | across     [clients=N] [size=BYTES|imix] [rate=PPS | train=N] [seconds=S]\n"
-    "                         [to=ADDRESS]\n"
+    "                         [to=ADDRESS] [pause=S]\n"
     "  plain | esp            the same, for programs other than OpenVPN servers\n"
     "  hellos | garbage | forged  rate=PPS [clients=N] [size=BYTES] [seconds=S]\n"
     "  forget\n"
@@ -154,6 +154,8 @@ static bool parse_argument(char *word, struct load_command *command)
         return parse_count(word, 8 * WIRE_BURST, TRAIN_MAX, &command->train);
     if (strcmp(name, "seconds") == 0)
         return parse_number(word, 0.001, 3600, &command->seconds);
+    if (strcmp(name, "pause") == 0)
+        return parse_number(word, 0, 0.1, &command->pause);
     if (strcmp(name, "rate") == 0)
         return parse_number(word, 0, 1e9, &command->rate);
     if (strcmp(name, "to") == 0)

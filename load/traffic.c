@@ -279,6 +279,8 @@ static unsigned time_train(struct traffic_run *run, struct rte_mbuf **frames,
         arrived += more;
         if (more > 0) {
             latest = seconds_now();
+        } else if (run->command->pause > 0 && sent == count && arrived < count / 4) {
+            rte_delay_us_sleep((unsigned)(run->command->pause * 1e6));
         } else if (untimed == 0 && arrived >= count / 4) {
             untimed = arrived;
             start = latest;

@@ -16,3 +16,5 @@ endif
 
 programs += {'name': 'ask-inspector', 'sources': files('programs/ask_inspector.c'),
              'dependencies': paths}
+
+subdir('bench')

@@ -16,12 +16,13 @@ from typing import Callable
 from harness import PENSTOCK, STOCK, Lab
 from penstock_bench import chart
 
-from . import before, crowds, packets, pktgen, streams
+from . import before, crowds, packets, pipeline, pktgen, streams
 from .results import Bench
 
 ROWS: dict[str, Callable[[Bench, Lab], None]] = {
     row.__name__.replace("_", "-"): row for row in (
-        streams.tun, streams.tap, streams.queues, packets.bypass, packets.small, streams.cpu,
+        streams.tun, streams.tap, streams.queues, packets.bypass, pipeline.pipeline,
+        packets.small, streams.cpu,
         streams.latency, streams.idle, streams.formats, streams.long_link, streams.shaper,
         crowds.scale, crowds.flood, pktgen.pktgen, before.before_stream, before.before_core,
         before.before_idle)}

@@ -44,9 +44,10 @@ class Generator:
     """Use it in a `with` block. Its first port is the WAN, and a second is the LAN."""
 
     def __init__(self, lab: Lab, host: Host, devices: Sequence[str],
-                 sources: str = SOURCES) -> None:
-        config = lab.write("load.conf", merge_config(CLIENT_DEFAULTS.format(identity="client1"),
-                                                     "hand-window 120\ntls-groups X25519"))
+                 sources: str = SOURCES, settings: str = "") -> None:
+        config = lab.write(f"{host.namespace}.conf",
+                           merge_config(CLIENT_DEFAULTS.format(identity="client1"),
+                                        f"hand-window 120\ntls-groups X25519\n{settings}"))
         lan = ["--lan", f"{LAN_HOST},{LAN_GATEWAY}"] if len(devices) > 1 else []
         self._log = lab.directory / "load.out"
         with host.entered(), open(self._log, "w") as log:
@@ -58,11 +59,11 @@ class Generator:
                 text=True, bufsize=1)
 
     @classmethod
-    def on_memif(cls, lab: Lab, name: str, ports: int) -> "Generator":
+    def on_memif(cls, lab: Lab, name: str, ports: int, settings: str = "") -> "Generator":
         # The rings hold a whole train, and this side copies nothing.
         return cls(lab, lab.host("load"),
                    [memif(lab, name, number, "client") + ",zero-copy=yes,rsize=11"
-                    for number in range(ports)])
+                    for number in range(ports)], settings=settings)
 
     @classmethod
     def on_veth(cls, lab: Lab, host: Host, sources: str = SOURCES) -> "Generator":

@@ -10,10 +10,11 @@ import subprocess
 import time
 from functools import partial
 from pathlib import Path
-from typing import Any, Callable, Iterator
+from typing import Any, Iterator, Mapping, Optional, Sequence
 
 from harness import (PENSTOCK, SERVER_INNER, STOCK, Daemon, Host, Kind, Lab, Process, program,
                      wait_for)
+from harness.daemon import merge_config
 
 from .generator import (CROWD, LAN_GATEWAY, LAN_HOST, ROUTE_TO_SOURCES, SUBJECT_CPU, WAN_HOST,
                         Generator, eal, memif)
@@ -56,7 +57,7 @@ def _cipher_mpps(way: str, size: str, isa: str = "") -> float:
 
 
 @contextlib.contextmanager
-def _running(process: Process) -> Iterator[None]:
+def running(process: Process) -> Iterator[None]:
     """A program that polls without rest is kept stopped, except while it is measured."""
     process.signal(signal.SIGCONT)
     try:
@@ -74,37 +75,49 @@ def _trains(generator: Generator, command: str, seconds: float = BURST_SECONDS) 
     return answer
 
 
-def _forwarder(stack: contextlib.ExitStack, lab: Lab, name: str, path: str, cpus: str,
-               devices: list[str], options: str) -> Callable[[str], float]:
-    """Starts another DPDK program between two memif ports, and returns a way to measure it."""
+def forwarder(stack: contextlib.ExitStack, lab: Lab, name: str, path: str, options: str,
+              cpus: str = "0", devices: Sequence[str] = (),
+              env: Mapping[str, str] = {}) -> tuple[Process, Generator]:
+    """Starts another DPDK program between two memif ports."""
     ports = [memif(lab, name, number, "server") for number in (0, 1)]
-    process = lab.start(lab.host(name), path, *eal(cpus, ports + devices), "--", *options.split())
+    process = lab.start(lab.host(name), "env", *map("=".join, env.items()), path,
+                        *eal(f"{cpus}@{SUBJECT_CPU}", [*ports, *devices]), "--", *options.split(),
+                        name=name)
     wait_for(lambda: (lab.directory / f"{name}.memif").exists() or not process.running, name)
-    time.sleep(1)  # neither says when its second port listens
+    time.sleep(1)  # none says when its second port listens
     assert process.running, process.log()
     generator = stack.enter_context(Generator.on_memif(lab, name, 2))
-    with _running(process):
+    with running(process):
         wait_for(lambda: int(generator.ask("plain to=10.8.0.2 seconds=0.05")["received"]), name)
-
-    def measure(command: str) -> float:
-        with _running(process):
-            return float(_trains(generator, command)["received_pps"] / 1e6)
-    return measure
+    return process, generator
 
 
-def memif_server(lab: Lab, lan: bool, kind: Kind = PENSTOCK, name: str = "penstock") -> Daemon:
+def secgw(stack: contextlib.ExitStack, lab: Lab, path: str, name: str = "secgw",
+          env: Mapping[str, str] = {}) -> tuple[Process, Generator]:
+    options = f"-p 3 -u 1 -s 16383 --config (0,0,0),(1,0,0) -f {lab.write('secgw.cfg', SECGW_CONFIG)}"
+    return forwarder(stack, lab, name, path, options, devices=["crypto_aesni_gcm"], env=env)
+
+
+def _forwarded_mpps(process: Process, generator: Generator, command: str) -> float:
+    with running(process):
+        return float(_trains(generator, command)["received_pps"] / 1e6)
+
+
+def memif_server(lab: Lab, lan: bool, kind: Kind = PENSTOCK, name: str = "penstock",
+                 config: str = "", env: Optional[Mapping[str, str]] = None) -> Daemon:
     ports = f"dpdk-port wan0 {memif(lab, name, 0, 'server')} 192.0.2.1/24\n"
     if lan:
         ports += (f"dpdk-port lan0 {memif(lab, name, 1, 'server')} {LAN_GATEWAY}/24\n"
                   "bypass lan0 172.16.0.0/24\n")
     host = lab.host("server")
     host.forward()
-    server = lab.server(kind, host, f"{CROWD}\ndataplane-cores {SUBJECT_CPU}\n{ports}")
+    server = lab.server(kind, host, env=env, config=merge_config(
+        f"{CROWD}\ndataplane-cores {SUBJECT_CPU}\n{ports}", config))
     host.ip(ROUTE_TO_SOURCES)
     return server
 
 
-def _kernel_packets(host: Host) -> int:
+def kernel_packets(host: Host) -> int:
     """By the kernel's counters: asking the daemon about 10,000 peers would hold up their leases."""
     device = host.ip_json("-s link show tun0")[0]["stats64"]
     return int(host.udp_datagrams() + device["rx"]["packets"] + device["tx"]["packets"])
@@ -113,9 +126,9 @@ def _kernel_packets(host: Host) -> int:
 def bypass_mpps(server: Daemon, generator: Generator, command: str,
                 seconds: float = BURST_SECONDS) -> float:
     generator.ask(f"{command} seconds={WARM_SECONDS}")
-    before = _kernel_packets(server.host)
+    before = kernel_packets(server.host)
     answer = _trains(generator, command, seconds)
-    slow = _kernel_packets(server.host) - before
+    slow = kernel_packets(server.host) - before
     assert slow < answer["received"] / 20, f"{slow} packets took the kernel: {answer}"
     return float(answer["received_pps"] / 1e6)
 
@@ -145,14 +158,12 @@ def bypass(bench: Bench, lab: Lab) -> None:
             generator.ask(f"{verb} seconds=0.3 rate=20000")
         ours = partial(bypass_mpps, server, generator)
         if testpmd:
-            forward = _forwarder(stack, lab, "testpmd", testpmd, f"(0-1)@{SUBJECT_CPU}", [],
-                                 "--total-num-mbufs=8192 --no-mlockall --stats-period=600")
+            forward = forwarder(stack, lab, "testpmd", testpmd,
+                                "--total-num-mbufs=8192 --no-mlockall --stats-period=600", "(0-1)")
         else:
             bench.note("Skipped plain forwarding: dpdk-testpmd is not installed.")
         if bench.ipsec_secgw:
-            secgw = _forwarder(stack, lab, "secgw", bench.ipsec_secgw, f"0@{SUBJECT_CPU}",
-                               ["crypto_aesni_gcm"], "-p 3 -u 1 --config (0,0,0),(1,0,0) "
-                               f"-f {lab.write('secgw.cfg', SECGW_CONFIG)}")
+            gateway = secgw(stack, lab, bench.ipsec_secgw)
         else:
             bench.note("Skipped ipsec-secgw: give its path with --ipsec-secgw.")
 
@@ -161,9 +172,10 @@ def bypass(bench: Bench, lab: Lab) -> None:
                 subjects = {ONE_PEER: partial(ours, f"{verb} size={size} clients=1"),
                             many: partial(ours, f"{verb} size={size}", LEASE_SECONDS)}
                 if bench.ipsec_secgw:
-                    subjects[SECGW] = partial(secgw, f"{esp} size={size}")
+                    subjects[SECGW] = partial(_forwarded_mpps, *gateway, f"{esp} size={size}")
                 if testpmd:
-                    subjects[FORWARDING] = partial(forward, f"plain to=10.8.0.2 size={size}")
+                    subjects[FORWARDING] = partial(_forwarded_mpps, *forward,
+                                                   f"plain to=10.8.0.2 size={size}")
                 bench.in_turn(bypass_work(way, size), "Mpps", subjects, repeat=2)
                 _bypass_targets(bench, bypass_work(way, size), way, size, many)
 
