@@ -121,6 +121,7 @@ struct tunnel *tunnel_find(const struct control *control, struct peer_ref peer)
 void tunnel_add_key(struct tunnel *tunnel, struct msg_key *key)
 {
     key->key.peer = tunnel->peer.peer;
+    tunnel->key_lost = false;
     ipc_send(tunnel->control->ipc, MSG_KEY_NEW, key, sizeof(*key));
 }
 

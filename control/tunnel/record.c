@@ -149,7 +149,8 @@ static int restore_session(struct tunnel *tunnel, const struct tunnel_saved *sav
     if (!tunnel->session || session_keep_certificates(tunnel->session, saved->record->certificates,
                                                       saved->record->certificates_size) < 0)
         return -EINVAL;
-    if (out_of_step || restore->keys[restore->last_serial & 1].receive_only)
+    tunnel->key_lost = restore->keys[restore->last_serial & 1].receive_only;
+    if (out_of_step)
         session_renegotiate(tunnel->session);
     return 0;
 }

@@ -96,6 +96,7 @@ struct tunnel {
     unsigned calls; // callbacks under way, which keep the memory from being freed
     bool freed, finished, dismissed, failed;
     bool has_key, unsaved;
+    bool key_lost; // its newest key can only receive, since the dataplane has crashed
     bool ends_when_flushed;
     bool login_open; // `attempt` awaits the login's verdict
     uint32_t attempt;
@@ -116,5 +117,6 @@ struct tunnels {
     STAILQ_HEAD(, saved_peer) saved; // until the role is prepared
     struct ipc_parts record_parts;   // of the next MSG_PEER_RESTORE
     struct drops *drops;
+    struct recovery *recovery; // or NULL
     struct tunnel *by_slot[];
 };

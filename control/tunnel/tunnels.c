@@ -6,6 +6,7 @@
 
 #include "control/tunnel/drops.h"
 #include "control/tunnel/internal.h"
+#include "control/tunnel/recovery.h"
 
 // Every message about a peer starts with its peer_ref.
 static struct tunnel *addressee(struct control *control, const struct ipc_message *message)
@@ -150,10 +151,14 @@ static void on_dataplane_restarted(void *context, struct ipc_message *message)
 
     LIST_FOREACH (tunnel, &control->tunnels->all, next) {
         tunnel->heard_ms = clock_ms(); // the silence was ours
-        if (tunnel->attached && tunnel->session && !tunnel->peer.stream)
+        tunnel->key_lost = tunnel->attached && tunnel->session && !tunnel->peer.stream;
+        // A handshake that is under way needs no turn, only to know that it cannot be late.
+        if (tunnel->key_lost && !session_is_settled(tunnel->session)) {
             session_renegotiate(tunnel->session);
-        tunnel_wake(tunnel);
+            tunnel_wake(tunnel);
+        }
     }
+    recovery_begin(control);
 }
 
 static const struct ipc_route routes[] = {
@@ -192,6 +197,7 @@ void tunnels_close(struct control *control)
     if (!control->tunnels)
         return;
     tunnels_drop_saved(control);
+    recovery_end(control);
     drops_free(control->tunnels->drops);
     free(control->tunnels);
     control->tunnels = NULL;
@@ -203,4 +209,7 @@ void tunnels_wake(struct control *control)
 
     LIST_FOREACH (tunnel, &control->tunnels->all, next)
         tunnel_wake(tunnel);
+    // For those that were restored without a key to send with.
+    if (!control->tunnels->recovery)
+        recovery_begin(control);
 }
