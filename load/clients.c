@@ -109,6 +109,7 @@ static int add_key(struct load *load, struct load_client *client, const struct m
 
     if (error < 0)
         return error;
+    load->keys_made++;
     client->serials[serial & 1] = serial;
     client->key_ids[serial & 1] = message->key_id;
     session_key_ready(client->session, serial);
@@ -175,18 +176,21 @@ void clients_forget(struct load *load)
 {
     while (load->started > 0)
         forget(load, &load->clients[--load->started]);
-    load->failed = 0;
+    load->failed = load->echo.clients = 0;
 }
 
-static void send_keepalive(struct load *load, struct load_client *client, struct channel_key *key)
+void clients_send(struct load *load, unsigned index, const void *inner, unsigned size)
 {
-    uint8_t buffer[CHANNEL_HEADROOM + WIRE_MAGIC_SIZE + CHANNEL_TAILROOM];
-    struct channel_packet packet = {buffer + CHANNEL_HEADROOM, key, .length = WIRE_MAGIC_SIZE};
+    uint8_t buffer[CHANNEL_HEADROOM + CLIENT_SEND_MAX + CHANNEL_TAILROOM];
+    struct channel_packet packet = {buffer + CHANNEL_HEADROOM, load->data[index].key,
+                                    .length = size};
 
-    memcpy(packet.data, WIRE_PING, WIRE_MAGIC_SIZE);
+    if (!packet.key)
+        return;
+    memcpy(packet.data, inner, size);
     channel_seal(load->crypto, &packet, 1);
     if (!packet.drop)
-        send_packet(load, client, packet.data, packet.length);
+        send_packet(load, &load->clients[index], packet.data, packet.length);
 }
 
 void clients_tick(struct load *load)
@@ -203,7 +207,7 @@ void clients_tick(struct load *load)
             drain(load, client);
         if (load->data[i].key && client->ping_ms > 0 && client->ping_due <= now) {
             client->ping_due = now + client->ping_ms;
-            send_keepalive(load, client, load->data[i].key);
+            clients_send(load, i, WIRE_PING, WIRE_MAGIC_SIZE);
         }
     }
 }

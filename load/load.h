@@ -13,6 +13,7 @@
 #define FIRST_PORT 2000
 
 #define TRAIN_MAX 4096
+#define CLIENT_SEND_MAX 64
 
 // What each packet needs of a client, kept small so that thousands stay in cache.
 struct client_data {
@@ -27,7 +28,15 @@ struct load_client {
     struct channel_key *keys[2]; // by serial & 1
     uint32_t serials[2], key_ids[2];
     uint64_t deadline, ping_due;
+    uint64_t echoed_ms; // when its last echo came back, or 0
     unsigned ping_ms;
+};
+
+struct load_echo {
+    unsigned clients, among; // `clients` is 0 while there are no echoes
+    uint32_t to;
+    double rate;
+    uint64_t started_ms, sent, answers, refused, longest_ms, keys_before;
 };
 
 struct load {
@@ -39,7 +48,8 @@ struct load {
     struct session_params params;
     struct crypto *crypto;
     unsigned started, connected, failed;
-    uint64_t next_sweep;
+    uint64_t next_sweep, keys_made;
+    struct load_echo echo;
     struct client_data data[CLIENTS_MAX];
     struct load_client clients[CLIENTS_MAX];
 };
@@ -87,6 +97,17 @@ void clients_tick(struct load *load);
 bool clients_receive(struct load *load, struct rte_mbuf *frame, struct channel_packet *packet,
                      unsigned *index);
 void clients_open(struct load *load, unsigned index, struct channel_packet *packet);
+// Sends at most CLIENT_SEND_MAX bytes through a client's tunnel, if it is connected.
+void clients_send(struct load *load, unsigned index, const void *inner, unsigned size);
+
+// echo.c
+
+void echo_start(struct load *load, const struct load_command *command);
+void echo_tick(struct load *load);
+// Takes what clients_receive() has returned.
+void echo_take(struct load *load, unsigned index, struct channel_packet *packet);
+// Prints a line of JSON.
+void echo_report(const struct load *load);
 
 // traffic.c
 

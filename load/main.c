@@ -24,6 +24,8 @@ static const char usage[] =
     "                         [to=ADDRESS] [pause=S]\n"
     "  plain | esp            the same, for programs other than OpenVPN servers\n"
     "  hellos | garbage | forged  rate=PPS [clients=N] [size=BYTES] [seconds=S]\n"
+    "  echo to=ADDRESS rate=PPS [clients=N]\n"
+    "  gaps\n"
     "  forget\n"
     "Each is answered by a line of JSON.\n";
 
@@ -231,6 +233,16 @@ static bool run_traffic(struct load *load, const struct load_command *command)
     return traffic_run(load, command) || complain("Some packets came back wrong", "");
 }
 
+static bool run_echo(struct load *load, const struct load_command *command)
+{
+    if (command->clients == 0 || command->clients > load->started)
+        return complain("Connect that many clients first", "");
+    if (command->rate > 0 && !command->to)
+        return complain("This command needs to=ADDRESS or --lan", "");
+    echo_start(load, command);
+    return puts("{}") >= 0;
+}
+
 static bool run_line(struct load *load, char *line)
 {
     const char *verb = strtok(line, " \t\r\n");
@@ -248,6 +260,12 @@ static bool run_line(struct load *load, char *line)
     for (char *word; (word = strtok(NULL, " \t\r\n"));)
         if (!parse_argument(word, &command))
             return false;
+    if (strcmp(verb, "echo") == 0)
+        return run_echo(load, &command);
+    if (strcmp(verb, "gaps") == 0) {
+        echo_report(load);
+        return true;
+    }
     if (strcmp(verb, "forget") == 0) {
         clients_forget(load);
         load->wan.resolved = load->lan.resolved = false;

@@ -183,8 +183,11 @@ static void take_from_wan(struct load *load, struct traffic_run *run, struct rte
         run->received++;
         return;
     }
-    if (!clients_receive(load, frame, &packet, &index) ||
-        (kind != TRAFFIC_DOWN && kind != TRAFFIC_ACROSS))
+    if (!clients_receive(load, frame, &packet, &index))
+        return;
+    if (!run && load->echo.clients)
+        echo_take(load, index, &packet);
+    if (kind != TRAFFIC_DOWN && kind != TRAFFIC_ACROSS)
         return;
     // With an AEAD cipher, its size tells a keepalive from traffic.
     if (packet.length < INNER_HEADERS + 21 || run->received++ % CHECK_EVERY != 0)
@@ -223,6 +226,7 @@ static bool serve(struct load *load, struct traffic_run *run)
 bool traffic_idle(struct load *load)
 {
     clients_tick(load);
+    echo_tick(load);
     return serve(load, NULL);
 }
 

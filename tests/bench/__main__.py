@@ -16,7 +16,7 @@ from typing import Callable
 from harness import PENSTOCK, STOCK, Lab
 from penstock_bench import chart
 
-from . import before, crowds, packets, pipeline, pktgen, streams
+from . import before, crowds, maintenance, packets, pipeline, pktgen, streams
 from .results import Bench
 
 ROWS: dict[str, Callable[[Bench, Lab], None]] = {
@@ -24,7 +24,8 @@ ROWS: dict[str, Callable[[Bench, Lab], None]] = {
         streams.tun, streams.tap, streams.queues, packets.bypass, pipeline.pipeline,
         packets.small, streams.cpu,
         streams.latency, streams.idle, streams.formats, streams.long_link, streams.shaper,
-        crowds.scale, crowds.flood, pktgen.pktgen, before.before_stream, before.before_core,
+        crowds.scale, crowds.flood, maintenance.maintenance,
+        pktgen.pktgen, before.before_stream, before.before_core,
         before.before_idle)}
 CHARTED = [streams.TUN_STREAM, packets.bypass_work("encrypt", "64"),
            packets.bypass_work("encrypt", "1420")]
