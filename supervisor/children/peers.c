@@ -8,9 +8,11 @@
 
 #include "common/cipher.h"
 #include "common/wire.h"
+#include "supervisor/children/allowance.h"
 
 #define MAX_ROUTES (1U << 20)
 #define MAX_OPAQUE_BYTES (1U << 30)
+#define RECORD_SHARES 4 // a per-client file may push thousands of routes
 
 static int compare_prefixes(const void *a, const void *b)
 {
@@ -178,7 +180,9 @@ int peers_set_record(struct peers *peers, struct kept_peer *peer,
     peer->state.recorded = true;
     if (!size)
         return 0;
-    peer->opaque = peers->opaque_bytes < MAX_OPAQUE_BYTES ? malloc(size) : NULL;
+    if (peers->opaque_bytes >= allowance(RECORD_SHARES * peers->max_peers, MAX_OPAQUE_BYTES))
+        return -ENOMEM;
+    peer->opaque = malloc(size);
     if (!peer->opaque)
         return -ENOMEM;
     memcpy(peer->opaque, opaque, size);

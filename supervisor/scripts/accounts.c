@@ -3,11 +3,13 @@
 #include <search.h>
 #include <stdlib.h>
 
+#include "supervisor/children/allowance.h"
+
 #define MAX_BYTES (2UL << 30)
 
-void accounts_init(struct accounts *accounts)
+void accounts_init(struct accounts *accounts, uint32_t max_clients)
 {
-    *accounts = (struct accounts){0};
+    *accounts = (struct accounts){.max_bytes = allowance(max_clients, MAX_BYTES)};
     TAILQ_INIT(&accounts->all);
 }
 
@@ -38,7 +40,7 @@ struct account *accounts_note(struct accounts *accounts, const struct msg_hook_a
                               const struct variables *variables)
 {
     struct account *account = accounts_find(accounts, told->client);
-    char *bytes = accounts->bytes < MAX_BYTES ? malloc(variables->size + 1) : NULL;
+    char *bytes = accounts->bytes < accounts->max_bytes ? malloc(variables->size + 1) : NULL;
 
     if (account == NULL && bytes != NULL)
         account = open_account(accounts, told->client);
@@ -71,7 +73,7 @@ void accounts_learn(struct accounts *accounts, struct account *account, const ch
 
     if (found != NULL)
         unlearn(accounts, *(struct account_address **)found);
-    if (account == NULL || accounts->bytes >= MAX_BYTES ||
+    if (account == NULL || accounts->bytes >= accounts->max_bytes ||
         (learned = malloc(sizeof(*learned) + length + 1)) == NULL)
         return;
     learned->address = memcpy(learned + 1, address, length + 1);

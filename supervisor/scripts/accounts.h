@@ -29,10 +29,10 @@ struct account {
 struct accounts {
     TAILQ_HEAD(, account) all; // oldest first
     void *by_client, *by_address;
-    size_t bytes;
+    size_t bytes, max_bytes;
 };
 
-void accounts_init(struct accounts *accounts);
+void accounts_init(struct accounts *accounts, uint32_t max_clients);
 struct account *accounts_find(const struct accounts *accounts, uint64_t client);
 // Opens the account, or brings it up to date. Returns NULL without memory or past the limit.
 struct account *accounts_note(struct accounts *accounts, const struct msg_hook_account *told,

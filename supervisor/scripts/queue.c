@@ -6,10 +6,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "supervisor/children/allowance.h"
+
 #define MAX_BYTES (1U << 30)
 #define ADDRESS "address "
 // Logins are tried again, so they leave most of the room to calls that are not.
-#define MAX_LOGIN_BYTES (MAX_BYTES / 4)
+#define LOGIN_SHARE 4
 #define PLUGIN_CALLS_AT_ONCE 512 // which the channel can hold
 
 struct lane {
@@ -17,12 +19,14 @@ struct lane {
     TAILQ_HEAD(, place) places;
 };
 
-void queue_init(struct queue *queue, unsigned scripts_at_once, bool names_are_unique)
+void queue_init(struct queue *queue, unsigned scripts_at_once, bool names_are_unique,
+                uint32_t max_clients)
 {
     *queue = (struct queue){.lines = {[LINE_SCRIPTS].width = scripts_at_once,
                                       [LINE_PLUGINS].width = PLUGIN_CALLS_AT_ONCE,
                                       [LINE_LOCAL].width = UINT_MAX},
-                            .names_are_unique = names_are_unique};
+                            .names_are_unique = names_are_unique,
+                            .max_bytes = allowance(max_clients, MAX_BYTES)};
     TAILQ_INIT(&queue->calls);
     TAILQ_INIT(&queue->answered);
     for (int i = 0; i < LINE_COUNT; i++) {
@@ -186,7 +190,7 @@ struct queued_call *queue_add(struct queue *queue, const struct queued_facts *fa
     bool is_new = facts->state == QUEUED_BLOCKED;
     struct queued_call *call;
 
-    if ((is_new && queue->bytes > (facts->decides ? MAX_LOGIN_BYTES : MAX_BYTES)) ||
+    if ((is_new && queue->bytes > queue->max_bytes / (facts->decides ? LOGIN_SHARE : 1)) ||
         queue_find(queue, facts->run.id) != NULL || (call = malloc(sizeof(*call))) == NULL)
         return NULL;
     *call = (struct queued_call){*facts, .pidfd = -1};

@@ -70,13 +70,14 @@ struct queue {
     void *by_id, *lanes; // tsearch() trees
     bool names_are_unique;
     uint64_t last_order;
-    size_t bytes;
+    size_t bytes, max_bytes;
     unsigned count;
     unsigned client_calls;       // those that a device which closes waits for
     struct queued_call *closing; // the call that waits so
 };
 
-void queue_init(struct queue *queue, unsigned scripts_at_once, bool names_are_unique);
+void queue_init(struct queue *queue, unsigned scripts_at_once, bool names_are_unique,
+                uint32_t max_clients);
 // Copies the tail. An `order` of 0 is the end of the line. Returns NULL without memory, past the
 // limits, or if the id is in use.
 struct queued_call *queue_add(struct queue *queue, const struct queued_facts *facts,

@@ -244,9 +244,12 @@ struct hook_relay *hook_relay_new(struct event_base *base, const struct config *
                             .has_plugins = config->hooks.plugins.count > 0,
                             .is_server = config->server.enabled,
                             .login_seconds = (unsigned)config->tls.hand_window};
+
+    uint32_t max_clients = config->server.enabled ? (uint32_t)config->server.max_clients : 1;
+
     queue_init(&relay->queue, task_limit_tight() ? 1 : (unsigned)config->hooks.script_parallel,
-               !config->server.duplicate_cn);
-    accounts_init(&relay->accounts);
+               !config->server.duplicate_cn, max_clients);
+    accounts_init(&relay->accounts, max_clients);
     if (relay->own != NULL && relay->pump != NULL)
         return relay;
     hook_relay_free(relay);

@@ -1,5 +1,6 @@
 // The order in which calls get their turns.
 #include "common/util.h"
+#include "supervisor/scripts/accounts.h"
 #include "supervisor/scripts/queue.h"
 #include "tests/unit/config_asserts.h"
 
@@ -33,7 +34,7 @@ static void run_alone(struct queued_call *call)
 
 static void logins_that_have_begun_go_before_newcomers_but_not_before_a_farewell(void **state)
 {
-    queue_init(&queue, 1, true);
+    queue_init(&queue, 1, true, 16);
 
     struct queued_call *first = add(HOOK_TLS_VERIFY, 1, "", true);
     struct queued_call *second = add(HOOK_TLS_VERIFY, 2, "", true);
@@ -54,7 +55,7 @@ static void side_by_side_a_name_and_an_address_still_keep_their_order(void **sta
     static const char *const shared[] = {"common_name=a", "ifconfig_pool_remote_ip=10.8.0.2",
                                          "ifconfig_pool_remote_ip6=fd00::2"};
 
-    queue_init(&queue, 8, true);
+    queue_init(&queue, 8, true, 16);
     for (size_t i = 0; i < ARRAY_SIZE(shared); i++) {
         struct queued_call *farewell = add(HOOK_CLIENT_DISCONNECT, 1, shared[i], false);
         struct queued_call *connect = add(HOOK_CLIENT_CONNECT, 2, shared[i], true);
@@ -67,7 +68,7 @@ static void side_by_side_a_name_and_an_address_still_keep_their_order(void **sta
 
 static void down_waits_for_a_client_connect_that_has_deferred(void **state)
 {
-    queue_init(&queue, 1, true);
+    queue_init(&queue, 1, true, 16);
 
     struct queued_call *connect = add(HOOK_CLIENT_CONNECT, 1, "", false);
     struct queued_call *down = add(HOOK_DOWN, 0, "", false);
@@ -86,6 +87,42 @@ static void a_newcomer_goes_stale_while_its_client_still_has_time(void **state)
     assert_false(hook_is_stale(120, HOOK_TLS_VERIFY, clock_ms() - 30000));
 }
 
+static char largest[VARIABLES_MAX_SIZE] = "name=";
+
+// Returns how many megabytes the queue holds once it refuses.
+static size_t fill_queue(bool decides)
+{
+    struct queued_facts facts = {.run = {.hook = HOOK_CLIENT_DISCONNECT}, .decides = decides};
+
+    do
+        facts.run.id = facts.run.client = queue.last_order + 1;
+    while (queue_add(&queue, &facts, largest, sizeof(largest)));
+    return queue.bytes >> 20;
+}
+
+static void max_clients_bounds_the_calls_that_wait(void **state)
+{
+    queue_init(&queue, 1, true, 32);
+    assert_int_equal(fill_queue(true), 17);
+    assert_int_equal(fill_queue(false), 68);
+    while (!TAILQ_EMPTY(&queue.calls))
+        queue_remove(&queue, TAILQ_FIRST(&queue.calls));
+}
+
+static void max_clients_bounds_the_accounts(void **state)
+{
+    const struct variables variables = {largest, sizeof(largest)};
+    struct msg_hook_account told = {.client = 1};
+    struct accounts accounts;
+
+    accounts_init(&accounts, 32);
+    while (accounts_note(&accounts, &told, &variables))
+        told.client++;
+    assert_int_equal(accounts.bytes >> 20, 68);
+    while (!TAILQ_EMPTY(&accounts.all))
+        accounts_drop(&accounts, TAILQ_FIRST(&accounts.all));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -93,6 +130,8 @@ int main(void)
         cmocka_unit_test(side_by_side_a_name_and_an_address_still_keep_their_order),
         cmocka_unit_test(down_waits_for_a_client_connect_that_has_deferred),
         cmocka_unit_test(a_newcomer_goes_stale_while_its_client_still_has_time),
+        cmocka_unit_test(max_clients_bounds_the_calls_that_wait),
+        cmocka_unit_test(max_clients_bounds_the_accounts),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -192,6 +192,22 @@ static void test_malformed_peers_are_refused(void **state)
     world_free(&world);
 }
 
+static void test_max_clients_bounds_the_records(void **state)
+{
+    static char largest[IPC_PARTS_MAX];
+    struct peers peers;
+    unsigned kept = 0;
+
+    assert_int_equal(peers_init(&peers, 32), 0);
+    for (uint32_t slot = 0; slot < 32; slot++) {
+        assert_int_equal(peers_add(&peers, &(struct msg_peer){{slot, 1}}), 0);
+        kept += peers_set_record(&peers, peers.slots[slot], &(struct msg_peer_record){0}, largest,
+                                 sizeof(largest)) == 0;
+    }
+    assert_int_equal(kept * sizeof(largest), 80 << 20);
+    peers_free(&peers);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -199,6 +215,7 @@ int main(void)
         cmocka_unit_test(test_a_crash_takes_the_sending_half_and_keeps_the_lifetime),
         cmocka_unit_test(test_a_route_goes_with_its_latest_owner),
         cmocka_unit_test(test_malformed_peers_are_refused),
+        cmocka_unit_test(test_max_clients_bounds_the_records),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
