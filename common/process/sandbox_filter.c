@@ -156,6 +156,7 @@ static const struct driver_rule {
     {NEED_VHOST, IOCTL_MASKED(_IOC_TYPEMASK << _IOC_TYPESHIFT, VHOST_VIRTIO << _IOC_TYPESHIFT)},
     {NEED_VHOST, IOCTL(TUNSETVNETHDRSZ)},
     {NEED_VHOST, IOCTL(TUNSETSNDBUF)},
+    {NEED_VHOST, ALLOW(unlink)}, // a server end cannot start over the socket of an earlier one
 };
 
 static int allow_for_drivers(scmp_filter_ctx filter, uint32_t needs)

@@ -38,7 +38,7 @@ static const struct attempt {
     {"open to write", 0, SYS_openat, {AT_FDCWD, (long)"/dev/null", O_WRONLY}},
     {"open the old way", 0, SYS_open, {(long)"/dev/null", O_RDONLY}},
     {"list a folder", 0, SYS_getdents64, {-1}},
-    {"unlink", 0, SYS_unlink, {(long)""}},
+    {"unlink", NEED_VHOST, SYS_unlink, {(long)""}},
     {"rename", 0, SYS_rename, {(long)"", (long)""}},
     {"mkdir", 0, SYS_mkdir, {(long)""}},
     {"readlink", NEED_VFIO, SYS_readlink, {(long)""}},
