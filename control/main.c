@@ -178,7 +178,8 @@ static int open_parts(struct control_process *process, struct ipc_message *messa
     control->counters = counters_map(message->fds[START_FD_COUNTERS], start->max_peers, PROT_READ);
     control->hooks = hooks_new(control->base, control->ipc, control->config);
     if (!control->counters || !control->hooks || requests_open(control) < 0 ||
-        states_open(control) < 0 || tunnels_open(control, start) < 0)
+        states_open(control) < 0 || tunnels_open(control, start) < 0 ||
+        ipc_add_routes(control->ipc, udp_routes, control) < 0)
         return -ENOMEM;
     error = ipc_add_routes(control->ipc, process_routes, process);
     return error ? error : ipc_add_routes(control->ipc, control_routes, control);

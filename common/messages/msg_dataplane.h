@@ -10,6 +10,7 @@
 #include "common/process/sandbox.h"
 
 #define MAX_PORTS 16
+#define MAX_LISTENERS 16
 #define PORT_NONE 0xffffU
 #define LEASES_A_MESSAGE 128
 
@@ -18,7 +19,7 @@ enum {
     MSG_DP_START = 0x200, // msg_dp_start and the counters' memfd; always first
     MSG_DP_HOST,      // msg_dp_host and one TUN or TAP queue per worker, or fewer; none detaches
     MSG_DP_HOLD,      // uint32_t, an enum hold
-    MSG_DP_SOCKET,    // no body; the UDP socket for data, replacing any other; none detaches
+    MSG_DP_SOCKET,    // msg_dp_socket and a UDP socket per worker, or fewer; none detaches
     MSG_PORT_XDP,     // msg_port and an unbound AF_XDP socket for each queue
     MSG_PORT_MIRROR,  // msg_port and the TAP device (no headers) that mirrors a DPDK port
     MSG_PORT_MTU,     // msg_port; the kernel's interface has a new MTU
@@ -83,6 +84,11 @@ struct msg_dp_host {
     uint32_t mtu;
 };
 
+// Sockets that are bound to one address and port. They replace what the listener had.
+struct msg_dp_socket {
+    uint32_t listener; // below MAX_LISTENERS
+};
+
 struct msg_port {
     uint32_t port; // below MAX_PORTS, chosen by the supervisor
     uint32_t ifindex;
@@ -124,7 +130,8 @@ struct outer_style {
 // For a busy peer, about once a second. The answer is a msg_peer_path.
 struct msg_lease_wanted {
     struct peer_ref peer;
-    uint32_t sending; // 0 if its packets have all come in since the last time
+    uint32_t sending;  // 0 if its packets have all come in since the last time
+    uint32_t heard_on; // the interface by which a socket last had a packet of its, or 0
 };
 
 // Ignored unless the peer is still at these addresses. A new or moved peer starts on the socket.

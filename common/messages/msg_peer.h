@@ -31,6 +31,8 @@ enum {
     MSG_INBAND,  // msg_inband; the tail is an OCC message from its type byte on, or none for a ping
     MSG_STREAM_PACKET, // msg_stream; the tail is one control packet, without its length
     MSG_STREAM_CLOSE,  // msg_stream; from control, queued packets are written first
+    MSG_DATAGRAM,      // msg_datagram; the tail is the other's packet, which came merged with the
+                       // sender's
 
     // Not relayed. The supervisor sends it to either, and ends one that does not send it back.
     MSG_ROLL_CALL, // no body
@@ -133,6 +135,12 @@ struct msg_float {
     struct peer_ref peer;
     struct endpoint remote, local;
     uint32_t moved; // 0 if another peer is there: control decides, and sends MSG_PEER_SET
+};
+
+#define DATAGRAMS_RELAYED_PER_SECOND 256 // by control, and by each worker
+
+struct msg_datagram {
+    struct endpoint remote, local;
 };
 
 struct msg_rekey {

@@ -2,18 +2,24 @@
 
 #include <errno.h>
 #include <netinet/in.h>
+#include <netinet/udp.h>
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "common/quota.h"
+#include "common/wire.h"
 #include "control/core/requests.h"
 #include "control/core/timer.h"
 #include "control/protocol/params.h"
 
-#define RECEIVE_BATCH 64
+#define RECEIVE_BATCH 16
+#define BATCHES_IN_TURN 4
+#define MERGED_MAX 65536 // the kernel may merge datagrams up to this size
 
 union packet_info {
     struct cmsghdr align;
-    char bytes[CMSG_SPACE(sizeof(struct in6_pktinfo)) + CMSG_SPACE(sizeof(struct in_pktinfo))];
+    char bytes[CMSG_SPACE(sizeof(struct in6_pktinfo)) + CMSG_SPACE(sizeof(struct in_pktinfo)) +
+               CMSG_SPACE(sizeof(int))];
 };
 
 struct udp {
@@ -25,10 +31,13 @@ struct udp {
     int fd; // -1 until it is open, and in static-key mode
     struct event *readable;
     struct endpoint local;
-    uint8_t packets[RECEIVE_BATCH][SESSION_PACKET_MAX];
+    struct quota relayed;
 };
 
-static struct endpoint destination_of(const struct udp *udp, struct msghdr *header)
+static uint8_t packets[RECEIVE_BATCH][MERGED_MAX];
+
+// Sets `step` to the size of the datagrams in a merged message.
+static struct endpoint read_ancillary(const struct udp *udp, struct msghdr *header, size_t *step)
 {
     struct endpoint to = udp->local;
 
@@ -42,22 +51,62 @@ static struct endpoint destination_of(const struct udp *udp, struct msghdr *head
 
             to.addr = ip_from_bytes(AF_INET6, &info->ipi6_addr);
             to.scope = IN6_IS_ADDR_LINKLOCAL(&info->ipi6_addr) ? info->ipi6_ifindex : 0;
+        } else if (item->cmsg_level == IPPROTO_UDP && item->cmsg_type == UDP_GRO) {
+            *step = (size_t) * (const int *)CMSG_DATA(item);
         }
     }
     return to;
 }
 
-static void on_readable(evutil_socket_t fd, short events, void *argument)
+static void deliver(struct udp *udp, const struct control_datagram *datagram)
 {
-    struct udp *udp = argument;
-    struct control *control = udp->control;
+    udp->control->bytes_read += datagram->size;
+    udp->ops->receive(udp->arg, datagram);
+}
+
+// The kernel steers a merged message by its first datagram, so data packets can come here too.
+static void sort_datagram(struct udp *udp, const struct control_datagram *datagram)
+{
+    unsigned opcode = datagram->data[0] >> WIRE_OPCODE_SHIFT;
+    struct msg_datagram ends = {datagram->from, datagram->to};
+
+    if (opcode != WIRE_DATA_V1 && opcode != WIRE_DATA_V2)
+        deliver(udp, datagram);
+    else if (quota_spend(&udp->relayed, clock_ms(), 1, DATAGRAMS_RELAYED_PER_SECOND))
+        ipc_send_message(udp->control->ipc, &(struct ipc_message){MSG_DATAGRAM, &ends, sizeof(ends),
+                                                                  datagram->data, datagram->size});
+}
+
+// The receiver may close the socket, and ask for another.
+static void cut_message(struct udp *udp, struct msghdr *header, size_t size)
+{
+    const uint8_t *bytes = header->msg_iov->iov_base;
+    struct control_datagram datagram = {0};
+    size_t step = size;
+
+    if (endpoint_from_sockaddr(&datagram.from, header->msg_name, header->msg_namelen) < 0)
+        return;
+    datagram.to = read_ancillary(udp, header, &step);
+    if (step == 0 || step > SESSION_PACKET_MAX || (header->msg_flags & MSG_TRUNC))
+        return;
+    for (size_t at = 0; at < size && udp->open; at += step) {
+        datagram.data = bytes + at;
+        datagram.size = size - at < step ? size - at : step;
+        datagram.follows = at > 0;
+        sort_datagram(udp, &datagram);
+    }
+}
+
+// Returns true if there may be more.
+static bool receive_batch(struct udp *udp)
+{
     struct sockaddr_storage senders[RECEIVE_BATCH];
     union packet_info infos[RECEIVE_BATCH];
     struct iovec buffers[RECEIVE_BATCH];
     struct mmsghdr batch[RECEIVE_BATCH];
 
     for (unsigned i = 0; i < RECEIVE_BATCH; i++) {
-        buffers[i] = (struct iovec){udp->packets[i], SESSION_PACKET_MAX};
+        buffers[i] = (struct iovec){packets[i], MERGED_MAX};
         batch[i].msg_hdr = (struct msghdr){.msg_name = &senders[i],
                                            .msg_namelen = sizeof(senders[i]),
                                            .msg_iov = &buffers[i],
@@ -66,21 +115,34 @@ static void on_readable(evutil_socket_t fd, short events, void *argument)
                                            .msg_controllen = sizeof(infos[i])};
     }
 
-    int count = recvmmsg(fd, batch, RECEIVE_BATCH, MSG_DONTWAIT, NULL);
+    int count = recvmmsg(udp->fd, batch, RECEIVE_BATCH, MSG_DONTWAIT, NULL);
 
-    // The receiver may close the socket, and ask for another.
-    for (int i = 0; i < count && udp->open; i++) {
-        struct msghdr *header = &batch[i].msg_hdr;
-        struct control_datagram datagram = {udp->packets[i], batch[i].msg_len};
-
-        if (datagram.size == 0 || (header->msg_flags & MSG_TRUNC) ||
-            endpoint_from_sockaddr(&datagram.from, &senders[i], header->msg_namelen) < 0)
-            continue;
-        datagram.to = destination_of(udp, header);
-        control->bytes_read += datagram.size;
-        udp->ops->receive(udp->arg, &datagram);
-    }
+    for (int i = 0; i < count; i++)
+        cut_message(udp, &batch[i].msg_hdr, batch[i].msg_len);
+    return count == RECEIVE_BATCH && udp->open;
 }
+
+static void on_readable(evutil_socket_t fd, short events, void *udp)
+{
+    for (int i = 0; i < BATCHES_IN_TURN && receive_batch(udp); i++)
+        continue;
+}
+
+static void on_relayed(void *context, struct ipc_message *message)
+{
+    const struct msg_datagram *ends = message->body;
+    struct control *control = context;
+
+    if (udp_is_open(control) && control->udp->fd >= 0 && message->tail_size > 0 &&
+        message->tail_size <= SESSION_PACKET_MAX)
+        deliver(control->udp, &(struct control_datagram){message->tail, message->tail_size,
+                                                         ends->remote, ends->local, true});
+}
+
+const struct ipc_route udp_routes[] = {
+    {MSG_DATAGRAM, sizeof(struct msg_datagram), on_relayed},
+    {0},
+};
 
 static void release(struct control *control)
 {

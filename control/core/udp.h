@@ -8,6 +8,7 @@ struct control_datagram {
     size_t size; // at least 1
     struct endpoint from;
     struct endpoint to; // our address that it was sent to
+    bool follows;       // it came merged behind another, so the firewall has not counted it
 };
 
 struct udp_ops {
@@ -15,6 +16,8 @@ struct udp_ops {
     void (*opened)(void *arg, int error, const struct endpoint *local);
     void (*receive)(void *arg, const struct control_datagram *datagram); // never in static-key mode
 };
+
+extern const struct ipc_route udp_routes[]; // their context is the struct control
 
 // Replaces any earlier socket, the dataplane's too. `open->kind` is filled in here.
 void udp_open(struct control *control, const struct msg_socket_open *open,

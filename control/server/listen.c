@@ -57,7 +57,8 @@ static void on_datagram(void *arg, const struct control_datagram *datagram)
     struct admission_reply reply;
 
     if (deliver(&server->clients_by_address, datagram) ||
-        deliver(&server->callers_by_address, datagram) || server->phase != SERVER_SERVING)
+        deliver(&server->callers_by_address, datagram) || datagram->follows ||
+        server->phase != SERVER_SERVING)
         return;
     switch (admission_check(server->admission, datagram->data, datagram->size, &datagram->from,
                             clock_ms(), &reply)) {

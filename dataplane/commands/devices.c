@@ -1,4 +1,4 @@
-// Attaching and detaching the TUN device, the UDP socket, ports and bypass rules.
+// Attaching and detaching the TUN device, the UDP sockets, ports and bypass rules.
 #include <event2/event.h>
 #include <poll.h>
 #include <stdlib.h>
@@ -80,19 +80,33 @@ static void on_hold(void *context, struct ipc_message *message)
     publish();
 }
 
+static void close_listener(const struct udp_listener *listener)
+{
+    for (unsigned i = 0; i < listener->count; i++)
+        udp_close(listener->sockets[i]);
+}
+
 static void on_socket(void *context, struct ipc_message *message)
 {
-    struct udp_socket *old = draft.udp;
-    int fd = ipc_take_fd(message, 0);
-    int error = fd < 0 ? 0 : udp_open(&draft.udp, fd);
+    uint32_t index = ((const struct msg_dp_socket *)message->body)->listener;
+    unsigned count = RTE_MIN(message->fd_count, dataplane.settings.worker_count);
+    struct udp_listener old, fresh = {0};
 
-    if (error)
-        log_error("The dataplane cannot use its UDP socket: %s", strerror(-error));
-    if (fd < 0 || error)
-        draft.udp = NULL;
+    if (index >= MAX_LISTENERS)
+        return;
+    for (; fresh.count < count; fresh.count++) {
+        int error = udp_open(&fresh.sockets[fresh.count], ipc_take_fd(message, fresh.count));
+
+        if (error) {
+            log_error("The dataplane cannot use its UDP socket: %s", strerror(-error));
+            break;
+        }
+    }
+    old = draft.listeners[index];
+    draft.listeners[index] = fresh;
+    draft.listener_count = RTE_MAX(draft.listener_count, index + 1);
     publish();
-    if (old)
-        udp_close(old);
+    close_listener(&old);
 }
 
 // Takes a port away from the workers.
@@ -191,7 +205,7 @@ static void on_bypass_hop(void *context, struct ipc_message *message)
 const struct ipc_route device_routes[] = {
     {MSG_DP_HOST, sizeof(struct msg_dp_host), on_host},
     {MSG_DP_HOLD, sizeof(uint32_t), on_hold},
-    {MSG_DP_SOCKET, 0, on_socket},
+    {MSG_DP_SOCKET, sizeof(struct msg_dp_socket), on_socket},
     {MSG_PORT_XDP, sizeof(struct msg_port), on_port_xdp},
     {MSG_PORT_MIRROR, sizeof(struct msg_port), on_port_mirror},
     {MSG_PORT_MTU, sizeof(struct msg_port), on_port_mtu},
@@ -248,8 +262,8 @@ void devices_tick(void)
 void devices_close(void)
 {
     close_host(&draft);
-    if (draft.udp)
-        udp_close(draft.udp);
+    for (unsigned i = 0; i < draft.listener_count; i++)
+        close_listener(&draft.listeners[i]);
     for (unsigned i = 0; i < MAX_PORTS; i++)
         if (draft.ports[i])
             port_close(draft.ports[i]);

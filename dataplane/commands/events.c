@@ -83,6 +83,14 @@ static void take_for_peer(struct peer_record *record, const struct handoff_item 
                          item_for_peer(ITEM_OPENED, &record->draft, item->mbuf));
 }
 
+static void take_datagram(struct rte_mbuf *mbuf)
+{
+    const struct origin *origin = packet_origin(mbuf);
+
+    relay(mbuf, MSG_DATAGRAM, &(struct msg_datagram){origin->remote, origin->local},
+          sizeof(struct msg_datagram), 0);
+}
+
 static void take_wish(struct peer_record *record)
 {
     if (record)
@@ -98,6 +106,8 @@ static void take(const struct handoff_item *item)
     else if (item->kind == ITEM_STREAM_PACKET)
         relay(item->mbuf, MSG_STREAM_PACKET, &(struct msg_stream){item->generation},
               sizeof(struct msg_stream), 0);
+    else if (item->kind == ITEM_DATAGRAM)
+        take_datagram(item->mbuf);
     else if (item->kind == ITEM_LEASE_WANTED)
         take_wish(record_find((struct peer_ref){item->slot, item->generation}));
     else if (item->kind == ITEM_HOP_WANTED)
@@ -178,7 +188,19 @@ static void on_inband(void *context, struct ipc_message *message)
                      message->tail_size);
 }
 
+static void on_datagram(void *context, struct ipc_message *message)
+{
+    const struct msg_datagram *ends = message->body;
+    struct rte_mbuf *mbuf = packet_from_bytes(message->tail, (unsigned)message->tail_size);
+
+    if (!mbuf)
+        return;
+    *packet_origin(mbuf) = (struct origin){ends->remote, ends->local};
+    events_to_worker(0, (struct handoff_item){.mbuf = mbuf, .kind = ITEM_DATAGRAM});
+}
+
 const struct ipc_route event_routes[] = {
+    {MSG_DATAGRAM, sizeof(struct msg_datagram), on_datagram},
     {MSG_INBAND, sizeof(struct msg_inband), on_inband},
     {0},
 };

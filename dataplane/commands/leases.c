@@ -50,6 +50,7 @@ void leases_revoke(struct peer_record *record)
     record->hop = (struct next_hop){.port = PORT_NONE};
     record->lease.receive_until_ms = record->lease.ask_ms = 0;
     record->state.merges = false;
+    record->state.heard_on = 0;
     clear(record->draft.ref.slot);
 }
 
@@ -96,7 +97,8 @@ void leases_consider(struct peer_record *record, uint64_t now_ms)
             leases_flush();
         lease->sending = sent > 0;
         lease->ask_ms = now_ms + renewal_ms(record);
-        wanted[wanted_count++] = (struct msg_lease_wanted){record->draft.ref, lease->sending};
+        wanted[wanted_count++] =
+            (struct msg_lease_wanted){record->draft.ref, lease->sending, record->state.heard_on};
     }
     if (asks || (!busy && now_ms >= lease->counted_ms + WINDOW_MS)) {
         lease->counted_ms = now_ms;

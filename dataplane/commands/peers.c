@@ -15,7 +15,6 @@
 
 static struct peer_record **records;
 static bool *draining; // by slot: workers may still hold the peer that had it
-static unsigned next_worker;
 static uint64_t arrivals;
 
 int peers_init(void)
@@ -173,7 +172,7 @@ static void choose_workers(struct peer *peer)
         peer->receiver = peer->sender = (uint8_t)stream_worker;
         return;
     }
-    peer->receiver = (uint8_t)(dataplane.settings.server ? next_worker++ % count : 0);
+    peer->receiver = (uint8_t)(peer->ref.slot % count); // whose socket gets its datagrams
     peer->sender = (uint8_t)((peer->receiver + 1U) % count);
 }
 

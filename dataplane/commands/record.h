@@ -3,8 +3,8 @@
 
 #include <sys/queue.h>
 
+#include "common/quota.h"
 #include "dataplane/shared/peer.h"
-#include "dataplane/shared/quota.h"
 
 struct key_record {
     struct msg_key given;                  // its serial is 0 if there is no key

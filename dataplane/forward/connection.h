@@ -3,8 +3,8 @@
 
 #include <sys/queue.h>
 
+#include "common/quota.h"
 #include "dataplane/forward/worker.h"
-#include "dataplane/shared/quota.h"
 #include "dataplane/shared/table.h"
 
 struct connection {

@@ -1,6 +1,7 @@
 dp_forward_sources = files(
   'connection.c', 'leased.c', 'rewrite.c', 'to_main.c',
-  'receive/inbound.c', 'receive/ingress.c', 'receive/streams.c',
+  'receive/datagrams.c', 'receive/host_reads.c', 'receive/inbound.c', 'receive/ingress.c',
+  'receive/streams.c',
   'route/bypass.c', 'route/learned.c', 'route/router.c', 'route/switch.c',
   'send/egress.c', 'send/held.c', 'send/outbound.c', 'send/shaper.c', 'send/shaper_queue.c')
 

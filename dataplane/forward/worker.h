@@ -4,6 +4,7 @@
 
 #include <pthread.h>
 
+#include "common/quota.h"
 #include "dataplane/channel/packet.h"
 #include "dataplane/host/host.h"
 #include "dataplane/link/memory.h"
@@ -54,7 +55,8 @@ struct worker {
     } to_port;
     struct {
         unsigned count;
-        struct datagram datagrams[UDP_BURST];
+        struct udp_socket *udp;
+        struct datagram datagrams[UDP_SEND_BURST];
     } to_socket;
     struct {
         unsigned count;
@@ -73,6 +75,7 @@ struct worker {
     unsigned stream_again_count;
     uint32_t stream_again[STREAM_EVENTS];
     uint32_t fragment_id;
+    struct quota relayed; // control packets from its sockets
     uint64_t hop_request_ms[HOP_REQUESTS];
     struct {
         unsigned count, packets;
@@ -147,7 +150,7 @@ static inline void packet_place(struct rte_mbuf *mbuf, const uint8_t *data, unsi
     packet_set_size(mbuf, length);
 }
 
-// Where an ITEM_STRAY or ITEM_FLOAT came from. It lies in the packet's headroom.
+// Where an ITEM_STRAY, ITEM_FLOAT or ITEM_DATAGRAM came from. It lies in the packet's headroom.
 struct origin {
     struct endpoint remote, local;
 };

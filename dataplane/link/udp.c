@@ -1,5 +1,4 @@
-// UDP GRO stays off. The kernel would merge a control packet with the data packets before it, and
-// deliver it here instead of to the control process.
+// The supervisor decides whether the kernel merges incoming datagrams (UDP_GRO).
 #include "dataplane/link/udp.h"
 
 #include <netinet/in.h>
@@ -13,6 +12,8 @@
 // Room for the largest datagram. Only the pages that datagrams reach become resident.
 #define SLOT_SIZE (65536UL + 5UL * CACHE_LINE)
 
+#define RECEIVE_GOAL 256 // datagrams from one call, so that they stay in the cache
+#define FEWEST_MESSAGES 4
 #define SEGMENTS_MAX 64
 #define SEGMENTED_SIZE_MAX 65000
 
@@ -29,6 +30,13 @@ struct udp_socket {
     struct endpoint bound;
     // The receiving worker's.
     alignas(CACHE_LINE) uint32_t overflows;
+    unsigned asked;        // messages, in the next call
+    unsigned count, next;  // of the messages of the last one
+    unsigned offset;       // into the next of those
+    unsigned step;         // the size of its datagrams
+    unsigned merged_step;  // that of the latest message that the kernel said was merged
+    unsigned cut;          // datagrams made since the last call
+    struct datagram model; // for the message that is being cut
     uint8_t *slots;
     struct mmsghdr messages[UDP_BURST];
     struct iovec vectors[UDP_BURST];
@@ -85,7 +93,7 @@ int udp_open(struct udp_socket **udp, int fd)
         close(fd);
         return -ENOMEM;
     }
-    *opened = (struct udp_socket){.fd = fd};
+    *opened = (struct udp_socket){.fd = fd, .asked = UDP_BURST};
 
     int error = set_up(opened);
 
@@ -111,20 +119,40 @@ int udp_fd(const struct udp_socket *udp)
     return udp->fd;
 }
 
-static void read_control(struct udp_socket *udp, struct msghdr *header, struct endpoint *local,
+unsigned udp_fit(const struct udp_socket *udp, const struct endpoint *local)
+{
+    const struct ip_addr *bound = &udp->bound.addr;
+
+    if (udp->bound.port != local->port)
+        return 0;
+    if (ip_equal(bound, &local->addr))
+        return 3;
+    if (ip_is_v4(bound) ? ip_to_v4(bound) != 0 || !ip_is_v4(&local->addr) : ip_is_set(bound))
+        return 0;
+    return udp->family == ip_family(&local->addr) ? 2 : 1;
+}
+
+static void read_control(struct udp_socket *udp, struct msghdr *header,
                          struct worker_counters *counters)
 {
-    *local = udp->bound;
+    struct datagram *model = &udp->model;
+
     for (struct cmsghdr *item = CMSG_FIRSTHDR(header); item; item = CMSG_NXTHDR(header, item)) {
         const void *value = CMSG_DATA(item);
 
         if (item->cmsg_level == IPPROTO_IP && item->cmsg_type == IP_PKTINFO) {
-            local->addr = ip_from_bytes(AF_INET, &((const struct in_pktinfo *)value)->ipi_addr);
+            const struct in_pktinfo *info = value;
+
+            model->local.addr = ip_from_bytes(AF_INET, &info->ipi_addr);
+            model->ifindex = (uint32_t)info->ipi_ifindex;
         } else if (item->cmsg_level == IPPROTO_IPV6 && item->cmsg_type == IPV6_PKTINFO) {
             const struct in6_pktinfo *info = value;
 
-            local->addr = ip_from_bytes(AF_INET6, &info->ipi6_addr);
-            local->scope = IN6_IS_ADDR_LINKLOCAL(&info->ipi6_addr) ? info->ipi6_ifindex : 0;
+            model->local.addr = ip_from_bytes(AF_INET6, &info->ipi6_addr);
+            model->local.scope = IN6_IS_ADDR_LINKLOCAL(&info->ipi6_addr) ? info->ipi6_ifindex : 0;
+            model->ifindex = info->ipi6_ifindex;
+        } else if (item->cmsg_level == IPPROTO_UDP && item->cmsg_type == UDP_GRO) {
+            udp->step = udp->merged_step = (unsigned)*(const int *)value;
         } else if (item->cmsg_level == SOL_SOCKET && item->cmsg_type == SO_RXQ_OVFL) {
             uint32_t overflows = *(const uint32_t *)value;
 
@@ -136,27 +164,75 @@ static void read_control(struct udp_socket *udp, struct msghdr *header, struct e
     }
 }
 
+// Once merging is switched off, the kernel no longer says how to cut what it had queued. Such a
+// message repeats its opcode and peer-id where the datagrams of the last merged one did.
+static bool is_merged_unsaid(const struct udp_socket *udp, const uint8_t *bytes, unsigned size)
+{
+    return udp->merged_step && size >= udp->merged_step + sizeof(uint32_t) &&
+           memcmp(bytes, bytes + udp->merged_step, sizeof(uint32_t)) == 0;
+}
+
+static void begin_message(struct udp_socket *udp, struct worker_counters *counters)
+{
+    struct mmsghdr *message = &udp->messages[udp->next];
+    struct msghdr *header = &message->msg_hdr;
+
+    udp->model = (struct datagram){.local = udp->bound};
+    udp->step = 0;
+    endpoint_from_sockaddr(&udp->model.remote, header->msg_name, header->msg_namelen);
+    read_control(udp, header, counters);
+    if (!udp->step)
+        udp->step = is_merged_unsaid(udp, header->msg_iov->iov_base, message->msg_len)
+                        ? udp->merged_step
+                        : message->msg_len;
+}
+
+// Asks for fewer messages while they are merged ones.
+static void fetch_messages(struct udp_socket *udp)
+{
+    int received;
+
+    if (udp->count)
+        udp->asked =
+            RTE_MIN(RTE_MAX(RECEIVE_GOAL * udp->count / udp->cut, (unsigned)FEWEST_MESSAGES),
+                    (unsigned)UDP_BURST);
+    received = recvmmsg(udp->fd, udp->messages, udp->asked, MSG_DONTWAIT, NULL);
+    udp->count = received > 0 ? (unsigned)received : 0;
+    udp->next = udp->cut = 0;
+}
+
+bool udp_holds_more(const struct udp_socket *udp)
+{
+    return udp->next < udp->count;
+}
+
 unsigned udp_receive(struct udp_socket *udp, struct datagram *datagrams, unsigned max,
                      struct worker_counters *counters)
 {
-    int received =
-        recvmmsg(udp->fd, udp->messages, RTE_MIN(max, (unsigned)UDP_BURST), MSG_DONTWAIT, NULL);
     unsigned count = 0;
 
-    for (int i = 0; i < received; i++) {
-        struct msghdr *header = &udp->messages[i].msg_hdr;
-        unsigned size = udp->messages[i].msg_len;
-        struct datagram *datagram = &datagrams[count];
+    if (!udp_holds_more(udp))
+        fetch_messages(udp);
+    while (count < max && udp_holds_more(udp)) {
+        unsigned length = udp->messages[udp->next].msg_len, size;
+        const uint8_t *bytes = udp->vectors[udp->next].iov_base;
 
-        *datagram = (struct datagram){.packet = packet_from_bytes(udp->vectors[i].iov_base, size)};
-        endpoint_from_sockaddr(&datagram->remote, header->msg_name, header->msg_namelen);
-        read_control(udp, header, &datagram->local, counters);
-        expect_datagram(udp, i);
-        if (datagram->packet) {
+        if (udp->offset == 0)
+            begin_message(udp, counters);
+        size = RTE_MIN(udp->step, length - udp->offset);
+        datagrams[count] = udp->model;
+        datagrams[count].packet = packet_from_bytes(bytes + udp->offset, size);
+        if (datagrams[count].packet) {
             traffic_add(&counters->received[WAY_SOCKET], 1, size);
             count++;
         } else {
             counter_add(&counters->drops[size > PACKET_MAX ? DROP_TOO_BIG : DROP_NO_BUFFER], 1);
+        }
+        udp->cut++;
+        udp->offset += size;
+        if (udp->offset == length) {
+            expect_datagram(udp, udp->next++);
+            udp->offset = 0;
         }
     }
     return count;
@@ -217,9 +293,9 @@ static unsigned run_length(const struct datagram *datagrams, unsigned count)
 
 struct batch {
     unsigned count;
-    struct mmsghdr messages[UDP_BURST];
-    struct iovec vectors[UDP_BURST]; // one for each datagram
-    struct envelope envelopes[UDP_BURST];
+    struct mmsghdr messages[UDP_SEND_BURST];
+    struct iovec vectors[UDP_SEND_BURST]; // one for each datagram
+    struct envelope envelopes[UDP_SEND_BURST];
 };
 
 static void fill_batch(const struct udp_socket *udp, struct batch *batch,
@@ -284,7 +360,7 @@ void udp_send(struct udp_socket *udp, const struct datagram *datagrams, unsigned
     bool segment = udp->segments;
 
     for (unsigned done = 0; done < count;) {
-        unsigned length = RTE_MIN(count - done, (unsigned)UDP_BURST);
+        unsigned length = RTE_MIN(count - done, (unsigned)UDP_SEND_BURST);
 
         fill_batch(udp, &batch, datagrams + done, length, segment);
 

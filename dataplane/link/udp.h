@@ -1,4 +1,4 @@
-// The slow path: data packets through the kernel's UDP socket, in bursts.
+// Data packets through one of the kernel's UDP sockets, in bursts.
 // Traffic is counted as WAY_SOCKET, and drops too, in the caller's own `counters`.
 #pragma once
 
@@ -7,14 +7,16 @@
 #include "common/address.h"
 #include "common/messages/counters.h"
 
-#define UDP_BURST 64 // the most that one udp_receive() may be asked for
+#define UDP_BURST 64       // messages in one system call that receives
+#define UDP_SEND_BURST 128 // datagrams in one that sends
 
 struct datagram {
     struct rte_mbuf *packet; // the UDP payload
     struct endpoint remote;
     struct endpoint local; // when sending: the source address, or not set for the kernel's choice
     uint8_t tos;           // when sending: the TOS or traffic class; 0 for the socket's own
-    bool merges; // when sending: it may cross the kernel's stack as one with its neighbours
+    bool merges;      // when sending: it may cross the kernel's stack as one with its neighbours
+    uint32_t ifindex; // when receiving: the interface by which it came
 };
 
 struct udp_socket;
@@ -26,9 +28,15 @@ void udp_close(struct udp_socket *udp);
 // Readable when datagrams wait.
 int udp_fd(const struct udp_socket *udp);
 
-// For one worker at a time. Never blocks. The caller owns the packets.
+// How well it suits packets from `local`, as a number that is higher for a closer binding.
+unsigned udp_fit(const struct udp_socket *udp, const struct endpoint *local);
+
+// For one worker at a time. Never blocks. The caller owns the packets. What the kernel has merged
+// is cut up again, and may be more than `max`: the rest waits here, where the descriptor does not
+// show it.
 unsigned udp_receive(struct udp_socket *udp, struct datagram *datagrams, unsigned max,
                      struct worker_counters *counters);
+bool udp_holds_more(const struct udp_socket *udp);
 
 // For any number of workers at once, and any `count`. Never blocks, keeps the order, and frees the
 // packets. Only neighbours of one size for one peer are merged.

@@ -10,11 +10,18 @@
 #include "common/messages/msg_dataplane.h"
 #include "xdp/lease.h"
 
+// The UDP sockets on one address and port. Each is read by the worker of its index.
+struct udp_listener {
+    unsigned count;
+    struct udp_socket *sockets[MAX_WORKERS];
+};
+
 // A snapshot of everything that has a descriptor.
 struct devices {
     uint64_t version;
     struct port *ports[MAX_PORTS];
-    struct udp_socket *udp;
+    unsigned listener_count; // none from here on has a socket
+    struct udp_listener listeners[MAX_LISTENERS];
     unsigned host_count; // queues of the TUN or TAP device
     int host[MAX_WORKERS];
     enum hold hold;
@@ -66,6 +73,8 @@ enum item_kind {
     // Between a stream's worker and the main thread, with its id in `generation`.
     ITEM_STREAM_PACKET,
     ITEM_STREAM_END, // no packet
+    // Between any worker and the main thread: see MSG_DATAGRAM and packet_origin(). No peer.
+    ITEM_DATAGRAM,
     // To the main thread.
     ITEM_FLOAT,        // an opened packet that would move its peer to packet_origin()
     ITEM_NEW_SOURCE,   // from an address that has not been learned for its peer

@@ -15,7 +15,8 @@ struct peer_state {
     uint8_t fragment_sequence;
     // Packets that found no lease, or one near its end. The main thread clears it.
     _Atomic uint32_t unleased;
-    _Atomic bool merges; // as in struct msg_peer_path, while its lease lasts
+    _Atomic bool merges;       // as in struct msg_peer_path, while its lease lasts
+    _Atomic uint32_t heard_on; // as in struct msg_lease_wanted
     // Written by the main thread.
     _Atomic uint32_t learned_count;
 };

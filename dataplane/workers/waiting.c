@@ -22,13 +22,12 @@
 #define NAP_MAX_NS (1000 * US)
 #define FEW_QUEUES 4
 
-// The order of waiting->fds. Mirrors follow, and then queues.
+// The order of waiting->fds. After a socket for each listener come mirrors, and then queues.
 enum {
     FD_DOORBELL,
     FD_HOST,
-    FD_SOCKET,
     FD_STREAMS,
-    FD_MIRRORS
+    FD_SOCKETS
 };
 
 static struct pollfd reading(int fd)
@@ -47,7 +46,7 @@ void waiting_free(struct waiting *waiting)
 // first queue stays out of the set: it sends, and epoll would be called back for each frame.
 static void combine_queues(struct waiting *waiting, const struct worker *worker)
 {
-    struct pollfd *queues = waiting->fds + FD_MIRRORS + waiting->mirror_count;
+    struct pollfd *queues = waiting->fds + waiting->first_queue;
     unsigned kept = 0;
 
     waiting->queue_set = epoll_create1(EPOLL_CLOEXEC);
@@ -74,16 +73,22 @@ void waiting_rebuild(struct waiting *waiting, struct worker *worker)
 
     *next++ = reading(handoff_fd(dataplane.handoff, worker->index));
     *next++ = reading(worker->index < devices->host_readers ? devices->host[worker->index] : -1);
-    *next++ = reading(devices->udp && worker->index == 0 ? udp_fd(devices->udp) : -1);
     *next++ = reading(worker->stream_poll);
+    for (unsigned i = 0; i < devices->listener_count; i++) {
+        const struct udp_listener *listener = &devices->listeners[i];
+
+        *next++ = reading(worker->index < listener->count ? udp_fd(listener->sockets[worker->index])
+                                                          : -1);
+    }
     waiting->version = devices->version;
-    waiting->socket_ready = waiting->blind = false;
-    waiting->ports = waiting->mirrors_ready = waiting->mirror_count = waiting->queue_count = 0;
+    waiting->blind = false;
+    waiting->ports = waiting->sockets_ready = waiting->mirrors_ready = waiting->queue_count = 0;
+    waiting->first_mirror = waiting->first_queue = (unsigned)(next - waiting->fds);
     for (unsigned port = 0; port < MAX_PORTS; port++) {
         if (devices->ports[port] && port_mirror_fd(devices->ports[port]) >= 0 &&
             port % workers == worker->index) {
             *next++ = reading(port_mirror_fd(devices->ports[port]));
-            waiting->mirrors[waiting->mirror_count++] = (uint8_t)port;
+            waiting->mirrors[waiting->first_queue++ - waiting->first_mirror] = (uint8_t)port;
         }
     }
     for (unsigned port = 0; port < MAX_PORTS; port++) {
@@ -118,23 +123,23 @@ static bool note_ready(struct waiting *waiting, struct worker *worker)
 {
     bool any = false;
 
-    for (unsigned i = FD_HOST; i < FD_MIRRORS + waiting->mirror_count; i++) {
+    for (unsigned i = FD_HOST; i < waiting->first_queue; i++) {
         if (!(waiting->fds[i].revents & (POLLIN | POLLERR)))
             continue;
         any = true;
         if (i == FD_HOST)
             worker->host_ready = true;
-        else if (i == FD_SOCKET)
-            waiting->socket_ready = true;
         else if (i == FD_STREAMS)
             waiting->streams_ready = true;
+        else if (i < waiting->first_mirror)
+            waiting->sockets_ready |= 1U << (i - FD_SOCKETS);
         else
-            waiting->mirrors_ready |= 1U << waiting->mirrors[i - FD_MIRRORS];
+            waiting->mirrors_ready |= 1U << waiting->mirrors[i - waiting->first_mirror];
     }
     // A device that has been deleted reports an error for ever.
     if (waiting->fds[FD_HOST].revents & POLLERR)
         waiting->fds[FD_HOST].fd = -1;
-    for (unsigned i = FD_MIRRORS; i < FD_MIRRORS + waiting->mirror_count; i++)
+    for (unsigned i = waiting->first_mirror; i < waiting->first_queue; i++)
         if (waiting->fds[i].revents & POLLERR)
             waiting->fds[i].fd = -1;
     return any;
@@ -143,7 +148,7 @@ static bool note_ready(struct waiting *waiting, struct worker *worker)
 static bool look(struct waiting *waiting, struct worker *worker)
 {
     waiting->looked_ns = worker->now_ns;
-    return poll(waiting->fds + FD_HOST, FD_MIRRORS - FD_HOST + waiting->mirror_count, 0) > 0 &&
+    return poll(waiting->fds + FD_HOST, waiting->first_queue - FD_HOST, 0) > 0 &&
            note_ready(waiting, worker);
 }
 

@@ -15,7 +15,8 @@ struct waiting {
     bool pinned;
 
     // Set here, and cleared by the worker.
-    bool socket_ready, streams_ready;
+    bool streams_ready;
+    uint32_t sockets_ready; // a bit for each listener
     uint32_t mirrors_ready; // a bit for each port
     // Set by the worker.
     bool host_held;   // it is leaving packets in the TUN queue
@@ -37,9 +38,9 @@ struct waiting {
     bool blind;             // one of the queues has no descriptor
     uint64_t idle_since_ns; // 0 while busy
     uint64_t looked_ns;
-    unsigned mirror_count, fd_count;
+    unsigned first_mirror, first_queue, fd_count; // places in `fds`
     uint8_t mirrors[MAX_PORTS];
-    struct pollfd fds[4 + MAX_PORTS + WORKER_QUEUES];
+    struct pollfd fds[3 + MAX_LISTENERS + MAX_PORTS + WORKER_QUEUES];
 };
 
 void waiting_rebuild(struct waiting *waiting, struct worker *worker);

@@ -12,6 +12,8 @@
 #include "dataplane/channel/fragment.h"
 #include "dataplane/crypto/crypto.h"
 #include "dataplane/forward/connection.h"
+#include "dataplane/forward/receive/datagrams.h"
+#include "dataplane/forward/receive/host_reads.h"
 #include "dataplane/forward/receive/ingress.h"
 #include "dataplane/forward/receive/streams.h"
 #include "dataplane/forward/send/egress.h"
@@ -93,9 +95,12 @@ static unsigned run_round(struct worker *worker, struct waiting *waiting)
     worker->destination.valid = worker->source.valid = worker->hop.valid = false;
     worker->host.valid = false;
     packets = serve_ports(worker, waiting) + ingress_handoff(worker);
-    if (waiting->socket_ready) {
-        count = ingress_socket(worker);
-        waiting->socket_ready = count > 0;
+    for (uint32_t ready = waiting->sockets_ready; ready; ready &= ready - 1) {
+        unsigned listener = (unsigned)__builtin_ctz(ready);
+
+        count = datagrams_receive(worker, listener);
+        if (count == 0)
+            waiting->sockets_ready &= ~(1U << listener);
         packets += count;
     }
     if (waiting->streams_ready) {
@@ -113,7 +118,7 @@ static unsigned run_round(struct worker *worker, struct waiting *waiting)
     waiting->host_held = false;
     if (worker->host_ready && worker->index < devices->host_readers) {
         waiting->host_held = is_congested(worker, backlog);
-        count = waiting->host_held ? 0 : ingress_host(worker);
+        count = waiting->host_held ? 0 : host_reads_take(worker);
         if (count)
             ingress_finish(worker);
         packets += count;

@@ -5,12 +5,14 @@
 
 void dataplane_send_socket(struct supervisor *supervisor)
 {
-    int *fd = &supervisor->sockets.data_fd;
+    struct udp_group group = sockets_udp_group(&supervisor->sockets);
+    struct msg_dp_socket body = {.listener = 0};
 
     ipc_send_message(supervisor->dataplane.child.ipc,
-                     &(struct ipc_message){MSG_DP_SOCKET, .fds = fd, .fd_count = *fd >= 0});
+                     &(struct ipc_message){MSG_DP_SOCKET, &body, sizeof(body),
+                                           .fds = group.data_fds, .fd_count = group.data_count});
     if (supervisor->paths)
-        paths_set_sockets(supervisor->paths, *fd, supervisor->sockets.probe_fd);
+        paths_set_sockets(supervisor->paths, &group);
 }
 
 // Scripts build firewalls, and count on OpenVPN to pass nothing while they run. A device that is

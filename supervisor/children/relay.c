@@ -275,6 +275,7 @@ static void on_packet_from_control(void *supervisor, struct ipc_message *message
 
 const struct ipc_route relay_control_routes[] = {
     {MSG_STREAM_PACKET, sizeof(struct msg_stream), on_packet_from_control},
+    {MSG_DATAGRAM, sizeof(struct msg_datagram), on_packet_from_control},
     {MSG_RECORD_PART, 0, on_record_part},
     {MSG_PEER_RECORD, sizeof(struct msg_peer_record), on_peer_record},
     {MSG_PEER_NEW, sizeof(struct msg_peer), on_peer_new},
@@ -349,6 +350,7 @@ static void on_close_from_dataplane(void *supervisor, struct ipc_message *messag
 
 const struct ipc_route relay_dataplane_routes[] = {
     {MSG_STREAM_PACKET, sizeof(struct msg_stream), on_packet_from_dataplane},
+    {MSG_DATAGRAM, sizeof(struct msg_datagram), on_packet_from_dataplane},
     {MSG_KEY_READY, sizeof(struct key_ref), on_key_event},
     {MSG_KEY_USED, sizeof(struct key_ref), on_key_event},
     {MSG_PEER_GONE, sizeof(struct peer_ref), on_peer_gone},

@@ -38,8 +38,10 @@ static int open_socket(struct supervisor *supervisor, const struct msg_socket_op
             dataplane_send_socket(supervisor);
         }
         error = sockets_open(sockets, supervisor->config, request, &tunnel);
-        if (udp && !error)
+        if (udp && !error) {
+            sockets_add_workers(sockets, supervisor->config, supervisor->dataplane.worker_count);
             dataplane_send_socket(supervisor);
+        }
     }
     sockets->held[request->kind].inherited = false;
     if (udp && !error &&

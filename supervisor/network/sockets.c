@@ -24,7 +24,7 @@ enum {
     FOR_CONTROL,
     FOR_DATAPLANE,
     FOR_PROBES, // nothing is steered to it
-    GROUP_SIZE
+    FOR_MORE,   // a server's second worker, and so on
 };
 
 static int set_option(int fd, int level, int name, int value)
@@ -143,20 +143,31 @@ static struct endpoint bound_address(int fd)
     return local;
 }
 
-static int steer_data(int fd, bool static_key)
+// Data packets go to the worker that their peer-id names, or with none to the first.
+static int steer_data(int fd, bool static_key, unsigned workers)
 {
-    struct sock_filter by_opcode[] = {
+    struct sock_filter by_header[] = {
         BPF_STMT(BPF_LD | BPF_B | BPF_ABS, 0),
         BPF_STMT(BPF_ALU | BPF_RSH | BPF_K, WIRE_OPCODE_SHIFT),
         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, WIRE_DATA_V2, 2, 0),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, WIRE_DATA_V1, 1, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, WIRE_DATA_V1, 9, 0),
         BPF_STMT(BPF_RET | BPF_K, FOR_CONTROL),
+
+        BPF_STMT(BPF_LD | BPF_W | BPF_LEN, 0),
+        BPF_JUMP(BPF_JMP | BPF_JGE | BPF_K, sizeof(uint32_t), 0, 6),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
+        BPF_STMT(BPF_ALU | BPF_AND | BPF_K, WIRE_PEER_ID_NONE),
+        BPF_STMT(BPF_ALU | BPF_MOD | BPF_K, workers),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, 0, 2, 0),
+        BPF_STMT(BPF_ALU | BPF_ADD | BPF_K, FOR_MORE - 1),
+        BPF_STMT(BPF_RET | BPF_A, 0),
+
         BPF_STMT(BPF_RET | BPF_K, FOR_DATAPLANE),
     };
-    struct sock_fprog program = {ARRAY_SIZE(by_opcode), by_opcode};
+    struct sock_fprog program = {ARRAY_SIZE(by_header), by_header};
 
     if (static_key)
-        program = (struct sock_fprog){1, &by_opcode[ARRAY_SIZE(by_opcode) - 1]};
+        program = (struct sock_fprog){1, &by_header[ARRAY_SIZE(by_header) - 1]};
     return setsockopt(fd, SOL_SOCKET, SO_ATTACH_REUSEPORT_CBPF, &program, sizeof(program)) < 0
                ? -errno
                : 0;
@@ -164,41 +175,90 @@ static int steer_data(int fd, bool static_key)
 
 // The first socket binds without SO_REUSEPORT and gains it afterwards. Otherwise a second daemon
 // would join the first one's group, and fail nowhere.
+static int open_member(const struct config *config, const struct msg_socket_open *request,
+                       uint16_t port, bool first)
+{
+    struct endpoint local = request->local;
+    int fd = new_socket(request, SOCK_DGRAM), family = (int)request->family, error;
+
+    if (fd < 0)
+        return fd;
+    local.port = port;
+    if (!first)
+        set_option(fd, SOL_SOCKET, SO_REUSEPORT, 1);
+    if ((error = set_tunnel_options(fd, config, family)) || (error = bind_to(fd, &local, family)))
+        return close_with(fd, error);
+    set_option(fd, SOL_SOCKET, SO_REUSEPORT, 1);
+    return fd;
+}
+
+static void set_data_buffers(int fd, const struct config_socket *options, bool warn)
+{
+    // Without the right to exceed net.core.rmem_max, it keeps the kernel's default.
+    if (options->rcvbuf <= 0 && get_option(fd, SO_RCVBUF) < 2 * DATA_BUFFER)
+        set_option(fd, SOL_SOCKET, SO_RCVBUFFORCE, DATA_BUFFER);
+    set_buffer(fd, SO_SNDBUF, options->sndbuf, warn);
+    set_buffer(fd, SO_RCVBUF, options->rcvbuf, warn);
+}
+
 static int open_udp(struct sockets *sockets, const struct config *config,
                     const struct msg_socket_open *request)
 {
-    int family = (int)request->family, fds[GROUP_SIZE], count = 0, error = 0;
-    struct endpoint local = request->local;
+    int fds[FOR_MORE], count = 0, error = 0;
+    uint16_t port = request->local.port;
 
-    for (; count < GROUP_SIZE && !error; count++) {
-        int fd = fds[count] = new_socket(request, SOCK_DGRAM);
-
-        error = fd < 0 ? fd : set_tunnel_options(fd, config, family);
-        if (!error && count != FOR_CONTROL)
-            set_option(fd, SOL_SOCKET, SO_REUSEPORT, 1);
-        if (!error)
-            error = bind_to(fd, &local, family);
-        if (!error && count == FOR_CONTROL) {
-            local.port = bound_address(fd).port;
-            set_option(fd, SOL_SOCKET, SO_REUSEPORT, 1);
-        }
+    for (; count < FOR_MORE && !error; count++) {
+        fds[count] = open_member(config, request, port, count == FOR_CONTROL);
+        error = fds[count] < 0 ? fds[count] : 0;
+        port = bound_address(fds[FOR_CONTROL]).port;
     }
     if (!error)
-        error = steer_data(fds[FOR_CONTROL], config->data.secret.data);
+        error = steer_data(fds[FOR_CONTROL], config->data.secret.data, 1);
     if (error) {
         while (count--)
-            close(fds[count]);
+            if (fds[count] >= 0)
+                close(fds[count]);
         return error;
     }
-    // Without the right to exceed net.core.rmem_max, it keeps the kernel's default.
-    if (config->socket.rcvbuf <= 0 && get_option(fds[FOR_DATAPLANE], SO_RCVBUF) < 2 * DATA_BUFFER)
-        set_option(fds[FOR_DATAPLANE], SOL_SOCKET, SO_RCVBUFFORCE, DATA_BUFFER);
     set_buffer(fds[FOR_CONTROL], SO_RCVBUF, config->socket.rcvbuf, false);
-    set_buffer(fds[FOR_DATAPLANE], SO_SNDBUF, config->socket.sndbuf, true);
-    set_buffer(fds[FOR_DATAPLANE], SO_RCVBUF, config->socket.rcvbuf, true);
+    set_data_buffers(fds[FOR_DATAPLANE], &config->socket, true);
     sockets->data_fd = fds[FOR_DATAPLANE];
     sockets->probe_fd = fds[FOR_PROBES];
     return fds[FOR_CONTROL];
+}
+
+void sockets_add_workers(struct sockets *sockets, const struct config *config, unsigned workers)
+{
+    const struct held_socket *first = &sockets->held[SOCKET_UDP];
+    int error = 0, steering_error;
+
+    if (sockets->data_fd < 0 || !config->server.enabled || sockets->more_count + 1 >= workers)
+        return;
+    while (!error && sockets->more_count + 1 < workers) {
+        int fd = open_member(config, &first->request, first->local.port, false);
+
+        if (fd < 0) {
+            error = fd;
+        } else {
+            set_data_buffers(fd, &config->socket, false);
+            sockets->more_fds[sockets->more_count++] = fd;
+        }
+    }
+    steering_error = steer_data(first->fd, false, sockets->more_count + 1);
+    if (error || steering_error)
+        log_warning("Some workers have no UDP socket of their own: %s",
+                    strerror(error ? -error : -steering_error));
+}
+
+struct udp_group sockets_udp_group(const struct sockets *sockets)
+{
+    struct udp_group group = {sockets->held[SOCKET_UDP].fd,
+                              sockets->probe_fd,
+                              sockets->data_fd < 0 ? 0 : sockets->more_count + 1,
+                              {sockets->data_fd}};
+
+    memcpy(group.data_fds + 1, sockets->more_fds, sockets->more_count * sizeof(int));
+    return group;
 }
 
 // Listens, or connects if the request has a remote address. `config` is NULL but for the tunnel.
@@ -376,6 +436,8 @@ void sockets_close(struct sockets *sockets, enum socket_kind kind)
     if (kind == SOCKET_UDP && sockets->data_fd >= 0) {
         close(sockets->data_fd);
         close(sockets->probe_fd);
+        while (sockets->more_count)
+            close(sockets->more_fds[--sockets->more_count]);
         sockets->data_fd = sockets->probe_fd = -1;
     }
 }

@@ -4,6 +4,7 @@
 #include <stdbool.h>
 
 #include "common/messages/msg_control.h"
+#include "supervisor/network/udp_group.h"
 
 struct config;
 
@@ -16,6 +17,8 @@ struct sockets {
         struct endpoint local;
     } held[SOCKET_KIND_COUNT];
     int data_fd, probe_fd; // the rest of the UDP socket's reuseport group, or -1
+    unsigned more_count;
+    int more_fds[MAX_WORKERS - 1]; // like `data_fd`, for a server's other workers
 };
 
 void sockets_init(struct sockets *sockets);
@@ -31,6 +34,10 @@ bool sockets_has(const struct sockets *sockets, const struct msg_socket_open *re
 // Returns 0, or a negative errno after logging the cause.
 int sockets_open(struct sockets *sockets, const struct config *config,
                  const struct msg_socket_open *request, const struct ip_addr *tunnel);
+
+// Gives each of a server's workers a UDP socket of its own. Those that get none share the others.
+void sockets_add_workers(struct sockets *sockets, const struct config *config, unsigned workers);
+struct udp_group sockets_udp_group(const struct sockets *sockets);
 
 // Applies sizes that are not 0 to the tunnel's sockets, and warns if they will cap the link.
 void sockets_set_buffers(const struct sockets *sockets, int sndbuf, int rcvbuf);

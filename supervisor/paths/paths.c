@@ -32,11 +32,12 @@ static struct paths *create(struct event_base *base, const struct paths_settings
         paths->settings.kept = NULL;
         TAILQ_INIT(&paths->all);
         paths->peers = calloc(settings->max_peers, sizeof(struct peer_path *));
-        paths->data_fd = paths->probe_fd = -1;
+        paths->probe_fd = -1;
         paths->netlink = netlink_open(NETLINK_ROUTE);
         paths->stack = stack_open(paths->netlink);
     }
     if (paths && paths->peers && paths->netlink && paths->stack && watch_open(paths) == 0 &&
+        merging_open(paths) == 0 &&
         (paths->inspector = inspector_open(base, on_rules_changed, paths)))
         return paths;
     log_error("cannot watch the host's network: %s", strerror(errno));
@@ -74,6 +75,7 @@ void paths_close(struct paths *paths)
     links_free(paths);
     inspector_close(paths->inspector);
     watch_free(paths);
+    merging_free(paths);
     stack_close(paths->stack);
     netlink_close(paths->netlink);
     for (size_t i = 0; i < ARRAY_SIZE(paths->told); i++)
@@ -124,8 +126,9 @@ void paths_set_dataplane(struct paths *paths, struct ipc *dataplane)
     ports_follow_dataplane(paths);
 }
 
-void paths_set_sockets(struct paths *paths, int data_fd, int probe_fd)
+void paths_set_sockets(struct paths *paths, const struct udp_group *group)
 {
+    int probe_fd = group->probe_fd;
     socklen_t size = sizeof(paths->probe_family);
     int error = probe_fd < 0 ? 0 : probe_prepare(probe_fd);
 
@@ -135,7 +138,8 @@ void paths_set_sockets(struct paths *paths, int data_fd, int probe_fd)
     paths->probe_fd = error ? -1 : probe_fd;
     if (paths->probe_fd >= 0)
         getsockopt(probe_fd, SOL_SOCKET, SO_DOMAIN, &paths->probe_family, &size);
-    paths->data_fd = data_fd;
+    paths->group = *group;
+    merging_follow_sockets(paths);
     ports_witness_samples(paths);
 }
 

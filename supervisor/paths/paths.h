@@ -8,6 +8,7 @@
 #include "common/address.h"
 #include "common/messages/msg_dataplane.h"
 #include "common/messages/msg_peer.h"
+#include "supervisor/network/udp_group.h"
 #include "supervisor/paths/settings.h"
 
 struct event_base;
@@ -40,10 +41,9 @@ int paths_prepare(struct paths *paths, const struct ip_addr *local, const struct
 // Accepts NULL.
 bool paths_are_opening(const struct paths *paths);
 
-// The dataplane's socket and the one from which probes are sent, or -1. They stay the caller's.
-// Apart from being read by nobody, the second must be like the dataplane's in every way that the
-// kernel can tell.
-void paths_set_sockets(struct paths *paths, int data_fd, int probe_fd);
+// The descriptors stay the caller's. Apart from being read by nobody, the socket for probes must be
+// like the dataplane's in every way that the kernel can tell.
+void paths_set_sockets(struct paths *paths, const struct udp_group *group);
 
 // The TUN or TAP device, or 0 when there is none.
 void paths_set_tunnel(struct paths *paths, unsigned ifindex);

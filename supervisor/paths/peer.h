@@ -8,10 +8,12 @@
 struct inspection {
     uint32_t rules_version, stack_version, port_serial;
     uint32_t out; // the port by which it could send, or PORT_NONE
+    uint32_t inlet;
     struct trail trail;
     uint32_t ports; // a bit for each on which it may receive
     bool obstructed;
-    bool watched; // where it has no port: something has to see each packet that it sends
+    bool watched;    // where it has no port: something has to see each packet that it sends
+    bool watched_in; // something has to see each packet that the kernel receives from it
 };
 
 struct peer_path {
@@ -22,6 +24,7 @@ struct peer_path {
     bool steered;
     bool sending;       // when the dataplane last asked
     uint64_t wanted_ms; // and when that was
+    uint32_t inlet;     // the latest interface but `ifindex` on which a socket has heard it, or 0
 
     // A look-up cannot see what the firewall does, so it gives only hints and the path's MTU.
     struct kernel_route route;
@@ -36,6 +39,7 @@ struct peer_path {
     struct next_hop hop;
     uint32_t ifindex, mtu;
     bool merges;  // as in struct msg_peer_path
+    bool objects; // to merging on the way in
     char *reason; // why it has no hop, or NULL
 };
 

@@ -179,6 +179,8 @@ static void serve(struct grants *grants, struct peer_path *peer, bool probes)
                        paths->stack, &peer->probe);
         }
         verdict_reach(paths, peer, grants->rules_version);
+        if (peer->wanted_ms == grants->now_ms && (peer->hop.port == PORT_NONE || peer->inlet))
+            merging_renew(paths, grants->rules_version);
     }
     // Now and then again, in case a peer that briefly shared the endpoint has taken the flow away.
     if (peer->inspection.ports && (routes_again || !peer->steered))
@@ -211,6 +213,8 @@ void peers_on_wanted(void *context, struct ipc_message *message)
             continue;
         peer->wanted_ms = grants.now_ms;
         peer->sending = wanted.sending;
+        if (wanted.heard_on && wanted.heard_on != peer->ifindex)
+            peer->inlet = wanted.heard_on;
         // A probe must not keep a firewall open for a peer to which OpenVPN would send nothing.
         serve(&grants, peer, peer->sending && is_worth_a_probe(&grants, peer));
     }
@@ -243,6 +247,7 @@ bool peers_sweep(struct paths *paths, uint32_t *slot, bool changed, bool probes)
 static void forget(struct paths *paths, struct peer_path *peer)
 {
     unsteer(paths, peer);
+    merging_object(paths, &peer->objects, false);
     paths->peers[peer->ref.slot] = NULL;
     free(peer->reason);
     free(peer);
@@ -263,7 +268,7 @@ static void move(struct paths *paths, struct peer_path *peer, const struct endpo
     peer->remote = *remote;
     peer->local = *local;
     peer->probe = (struct probe){.result = PROBE_UNSEEN};
-    peer->probed_ms = 0;
+    peer->probed_ms = peer->inlet = 0;
     peer->wanted_ms = grants.now_ms;
     peer->sending = true;
     peer->routed_in_sweep = paths->sweep_number - 1;

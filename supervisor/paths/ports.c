@@ -196,10 +196,10 @@ static bool offer(struct paths *paths, struct path_port *port)
 
 void ports_witness_samples(struct paths *paths)
 {
-    int error = paths->steering && paths->data_fd >= 0
-                    ? steering_witness(paths->steering, paths->data_fd)
-                    : 0;
+    int error = 0;
 
+    for (unsigned i = 0; paths->steering && i < paths->group.data_count && !error; i++)
+        error = steering_witness(paths->steering, paths->group.data_fds[i]);
     if (error)
         log_warning("A flood may take peers off the fast path: cannot filter the socket: %s",
                     strerror(-error));

@@ -13,6 +13,7 @@
 #include "kernel/link.h"
 #include "kernel/neighbour.h"
 #include "kernel/route.h"
+#include "supervisor/network/udp_group.h"
 #include "supervisor/paths/settings.h"
 #include "supervisor/paths/stack.h"
 #include "xdp/steering.h"
@@ -97,7 +98,14 @@ struct paths {
 
     struct peer_path **peers; // by slot
     uint32_t peer_slots;      // no peer has a slot this high
-    int data_fd, probe_fd, probe_family;
+    struct udp_group group;
+    int probe_fd, probe_family; // -1 where probes cannot be sent
+    struct merging {
+        struct event *lapse; // pending for as long as the kernel may be merging
+        bool on;
+        unsigned objections; // peers whose incoming packets must be seen one by one
+        uint32_t rules_version;
+    } merging;
     bool leases_shared; // with this dataplane
     struct stack *stack;
     struct inspector *inspector;
@@ -183,6 +191,15 @@ void peers_on_wanted(void *context, struct ipc_message *message);
 // Visits some peers, from `*slot` on. Returns true if there are more.
 bool peers_sweep(struct paths *paths, uint32_t *slot, bool changed, bool probes);
 void peers_forget(struct paths *paths);
+
+// merging.c
+int merging_open(struct paths *paths);
+void merging_follow_sockets(struct paths *paths);
+// `objects` is the peer's own flag, which this sets to `value`.
+void merging_object(struct paths *paths, bool *objects, bool value);
+// For a busy peer on the socket, whose verdict is by that version of the rules.
+void merging_renew(struct paths *paths, uint32_t rules_version);
+void merging_free(struct paths *paths);
 
 // hints.c. A MAC address of zeros, or a member of 0, says that there is none yet.
 void hints_expect_mac(struct paths *paths, unsigned ifindex, const struct ip_addr *addr,

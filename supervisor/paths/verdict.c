@@ -98,6 +98,45 @@ static void inspect(struct paths *paths, struct peer_path *peer, const struct de
                            inspect_flow(paths->inspector, &flow, reason));
 }
 
+static bool is_watched_at_nic(struct paths *paths, struct inspected_flow *flow, unsigned nic)
+{
+    char reason[INSPECT_REASON_SIZE];
+
+    return !stack_ascend(paths->stack, nic, &flow->in, &flow->in_count, reason) ||
+           finds_device_obstacle(paths, flow, INSPECT_IN, reason);
+}
+
+static bool is_watched_below(struct paths *paths, struct inspected_flow *flow, unsigned ifindex)
+{
+    uint32_t nics[MAX_PORTS];
+    unsigned count = stack_nics(paths->stack, ifindex, nics, MAX_PORTS);
+    bool watched = count == MAX_PORTS;
+
+    for (unsigned i = 0; i < count && !watched; i++)
+        watched = is_watched_at_nic(paths, flow, nics[i]);
+    return watched;
+}
+
+// Its packets come in by the way that ours leave, or by the one on which they have been heard.
+static bool is_watched_coming_in(struct paths *paths, const struct peer_path *peer,
+                                 const struct descent *descent)
+{
+    struct inspected_flow flow = {.local = peer->local,
+                                  .remote = peer->remote,
+                                  .out = descent->devices,
+                                  .out_count = descent->count};
+    char reason[INSPECT_REASON_SIZE];
+
+    if (paths->settings.mode == PATHS_XDP ||
+        (peer->inspection.ports && !peer->inlet && peer->inspection.out != PORT_NONE))
+        return false;
+    return inspect_flow(paths->inspector, &flow, reason) ||
+           (descent->count &&
+            is_watched_at_nic(paths, &flow, descent->devices[descent->count - 1].ifindex)) ||
+           is_watched_below(paths, &flow, peer->ifindex) ||
+           (peer->inlet && is_watched_below(paths, &flow, peer->inlet));
+}
+
 static void inspect_if_changed(struct paths *paths, struct peer_path *peer,
                                const struct descent *descent, const struct path_port *out,
                                uint32_t rules_version)
@@ -106,6 +145,7 @@ static void inspect_if_changed(struct paths *paths, struct peer_path *peer,
                              .stack_version = stack_version(paths->stack),
                              .port_serial = paths->port_serial,
                              .out = out ? out->about.port : PORT_NONE,
+                             .inlet = peer->inlet,
                              .trail = peer->probe.trail};
 
     if (memcmp(&now, &peer->inspection, offsetof(struct inspection, ports)) == 0)
@@ -115,6 +155,7 @@ static void inspect_if_changed(struct paths *paths, struct peer_path *peer,
     if (descent->bond)
         ports_for_interface(paths, descent->bond, false);
     inspect(paths, peer, descent, out);
+    peer->inspection.watched_in = is_watched_coming_in(paths, peer, descent);
 }
 
 static const char *fault_of_probe(struct paths *paths, const struct peer_path *peer)
@@ -214,6 +255,7 @@ void verdict_reach(struct paths *paths, struct peer_path *peer, uint32_t rules_v
         hints_expect_mac(paths, peer->ifindex, &peer->route.next, probe->destination);
     peer->mtu = mtu_of(paths, peer, &descent);
     inspect_if_changed(paths, peer, &descent, fault ? NULL : port, rules_version);
+    merging_object(paths, &peer->objects, peer->inspection.watched_in);
     // Linux spoils the checksums of merged datagrams that NAT rewrites for a device with no
     // offload.
     peer->merges = probe->result == PROBE_SEEN && descent.count && !peer->inspection.obstructed &&

@@ -115,6 +115,8 @@ static void pass_descriptors_on(const struct handed_state *state)
 {
     pass_on(state->sockets.data_fd);
     pass_on(state->sockets.probe_fd);
+    for (unsigned i = 0; i < state->sockets.more_count; i++)
+        pass_on(state->sockets.more_fds[i]);
     pass_on(state->hooks_process.channel);
     pass_on(state->hooks_process.output);
     for (int kind = 0; kind < SOCKET_KIND_COUNT; kind++)

@@ -38,6 +38,7 @@ static const struct codec_field sockets_fields[] = {
     {"held", CODEC_MESSAGE, ALL(held), .fields = socket_fields},
     {"data_fd", CODEC_DESCRIPTOR, AT(data_fd)},
     {"probe_fd", CODEC_DESCRIPTOR, AT(probe_fd)},
+    {"more_fds", CODEC_DESCRIPTOR, COUNTED(more_fds, more_count)},
     {0},
 };
 #undef STRUCT

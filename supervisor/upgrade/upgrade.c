@@ -265,9 +265,14 @@ int upgrade_resume(struct supervisor *supervisor, struct handover *handover)
     upgrade->phase = UPGRADE_RESUMING;
     evtimer_add(upgrade->deadline, &(struct timeval){RESUME_SECONDS});
     supervisor->control.has_run = supervisor->dataplane.has_run = true;
-    // The limits may have changed since the device was made, and each of its queues needs a reader.
+    // The limits may have changed since the device was made, and each queue and socket needs a
+    // reader.
     supervisor->dataplane.worker_count =
         MAX(supervisor->dataplane.worker_count, supervisor->device.tun.queue_count);
+    supervisor->dataplane.worker_count =
+        MAX(supervisor->dataplane.worker_count, supervisor->sockets.more_count + 1);
+    sockets_add_workers(&supervisor->sockets, supervisor->config,
+                        supervisor->dataplane.worker_count);
     if (supervisor_map_counters(supervisor) < 0 ||
         (dataplane_start(supervisor, &handover->paths) < 0 && !supervisor->paths))
         return -EINVAL;

@@ -7,6 +7,7 @@
 
 #include <net/ethernet.h>
 #include <netinet/in.h>
+#include <netinet/udp.h>
 #include <poll.h>
 #include <sched.h>
 #include <unistd.h>
@@ -155,7 +156,17 @@ static struct udp_socket *open_udp(const char *bound, const char *called, struct
     return udp;
 }
 
-static void exchange_datagrams(const char *wildcard)
+static void set_merging(const struct udp_socket *udp, int on)
+{
+    assert_int_equal(setsockopt(udp_fd(udp), IPPROTO_UDP, UDP_GRO, &on, sizeof(on)), 0);
+}
+
+static void await_datagrams(const struct udp_socket *udp)
+{
+    assert_true(udp_holds_more(udp) || poll(&(struct pollfd){udp_fd(udp), POLLIN}, 1, 10000) == 1);
+}
+
+static void exchange_datagrams(const char *wildcard, bool merged)
 {
     // Runs that can be segmented, ended by a shorter, a longer and a very large datagram.
     static const unsigned sizes[] = {500, 500, 500, 20, 500, 500, 900, 900, 40000, 40000, 1};
@@ -166,15 +177,17 @@ static void exchange_datagrams(const char *wildcard)
 
     if (!sender || !receiver)
         skip();
+    counters = (struct worker_counters){0};
+    set_merging(receiver, merged);
     for (unsigned i = 0; i < ARRAY_SIZE(sizes); i++)
         datagrams[i] =
             (struct datagram){numbered_packet(i, sizes[i]), to, from, .tos = 0x10, .merges = true};
     udp_send(sender, datagrams, ARRAY_SIZE(sizes), &counters);
     assert_int_equal(counters.sent[WAY_SOCKET].packets, ARRAY_SIZE(sizes));
     for (unsigned got = 0; got < ARRAY_SIZE(sizes);) {
-        assert_int_equal(poll(&(struct pollfd){udp_fd(receiver), POLLIN}, 1, 10000), 1);
+        await_datagrams(receiver);
 
-        unsigned count = udp_receive(receiver, datagrams, 4, &counters);
+        unsigned count = udp_receive(receiver, datagrams, 3, &counters);
 
         for (unsigned i = 0; i < count; i++, got++) {
             assert_true(endpoint_equal(&datagrams[i].remote, &from));
@@ -189,12 +202,55 @@ static void exchange_datagrams(const char *wildcard)
 
 static void datagrams_keep_order_and_addresses(void **state)
 {
-    exchange_datagrams("0.0.0.0");
+    exchange_datagrams("0.0.0.0", false);
+    exchange_datagrams("0.0.0.0", true);
 }
 
 static void dual_stack_sockets_carry_ipv4(void **state)
 {
-    exchange_datagrams("::");
+    exchange_datagrams("::", false);
+    exchange_datagrams("::", true);
+}
+
+static void what_was_merged_is_cut_after_merging_has_stopped(void **state)
+{
+    static const uint8_t bytes[300] = {0x48, 0, 0, 7};
+    struct endpoint self;
+    struct udp_socket *udp = open_udp("127.0.0.1", "127.0.0.1", &self);
+    struct datagram datagrams[3];
+
+    set_merging(udp, true);
+    for (int on = 1; on >= 0; on--) {
+        for (unsigned i = 0; i < 3; i++)
+            datagrams[i] =
+                (struct datagram){packet_from_bytes(bytes, i < 2 ? 300 : 40), self, .merges = true};
+        udp_send(udp, datagrams, 3, &counters);
+        await_datagrams(udp);
+        set_merging(udp, on);
+        assert_int_equal(udp_receive(udp, datagrams, 3, &counters), 3);
+        for (unsigned i = 0; i < 3; i++) {
+            assert_int_equal(datagrams[i].packet->data_len, i < 2 ? 300 : 40);
+            packet_free(datagrams[i].packet);
+        }
+    }
+    udp_close(udp);
+}
+
+static void the_closest_binding_fits_best(void **state)
+{
+    struct endpoint at_one, at_any;
+    struct udp_socket *one = open_udp("127.0.0.1", "127.0.0.1", &at_one);
+    struct udp_socket *any = open_udp("0.0.0.0", "127.0.0.2", &at_any);
+
+    assert_true(udp_fit(one, &at_one) > udp_fit(any, &at_any));
+    assert_true(udp_fit(any, &at_any) > 0);
+    assert_int_equal(udp_fit(any, &at_one), 0);
+    at_one.addr = at_any.addr;
+    assert_int_equal(udp_fit(one, &at_one), 0);
+    ip_parse(&at_any.addr, "::1");
+    assert_int_equal(udp_fit(any, &at_any), 0);
+    udp_close(one);
+    udp_close(any);
 }
 
 static void a_refused_datagram_spares_the_rest(void **state)
@@ -371,6 +427,8 @@ int main(void)
         TEST(stripped_tags_are_put_back),
         TEST(datagrams_keep_order_and_addresses),
         TEST(dual_stack_sockets_carry_ipv4),
+        TEST(what_was_merged_is_cut_after_merging_has_stopped),
+        TEST(the_closest_binding_fits_best),
         TEST(a_refused_datagram_spares_the_rest),
         TEST(streams_frame_however_the_bytes_arrive),
         TEST(an_impossible_length_ends_the_stream),

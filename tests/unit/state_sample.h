@@ -13,7 +13,7 @@
 
 #include "state/codec.h"
 
-#define NEWEST_SAMPLE 1
+#define NEWEST_SAMPLE 2
 #define SAMPLE_MAX_SIZE 65536
 
 #define ASSERT_VIEW(data, size, text)                  \

@@ -391,8 +391,14 @@ static void check_handover(const struct handed_state *it)
 
 static void test_handover_samples_load_whole(void **state)
 {
-    for (int version = 1; version <= NEWEST_SAMPLE; version++)
-        check_handover(sample_load(version, &handover_format, sizeof(struct handed_state)));
+    for (int version = 1; version <= NEWEST_SAMPLE; version++) {
+        const struct handed_state *it = sample_load(version, &handover_format, sizeof(*it));
+
+        check_handover(it);
+        assert_int_equal(it->sockets.more_count, version >= 2 ? 2 : 0);
+        for (unsigned i = 0; i < it->sockets.more_count; i++)
+            assert_int_equal(it->sockets.more_fds[i], 501 + i);
+    }
 }
 
 int main(void)

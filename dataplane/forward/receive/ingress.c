@@ -1,71 +1,17 @@
 #include "dataplane/forward/receive/ingress.h"
 
-#include <unistd.h>
-
-#include "dataplane/channel/channel.h"
 #include "dataplane/forward/connection.h"
 #include "dataplane/forward/leased.h"
-#include "dataplane/forward/receive/inbound.h"
+#include "dataplane/forward/receive/datagrams.h"
+#include "dataplane/forward/receive/identify.h"
 #include "dataplane/forward/route/router.h"
 #include "dataplane/forward/route/switch.h"
-#include "dataplane/host/segment.h"
 #include "dataplane/link/port.h"
-#include "dataplane/shared/table.h"
 
 // A burst this small stays in the first-level cache through every stage. Several make a round, so
 // that there is enough to merge for the host.
 #define FRAME_BURST 32
 #define FRAME_BURSTS 8
-#define HOST_BURST 128 // packets, after which no further read starts
-
-static const struct peer *peer_at(const struct endpoint *remote)
-{
-    struct endpoint key = endpoint_key(remote);
-
-    return peer_from_handle(table_get(dataplane.endpoints, &key));
-}
-
-// Returns false if this is no data packet. Otherwise `*peer` is the one that it names, or NULL,
-// and `*by_address` says that it names none, so that its source has to.
-static inline bool identify(const uint8_t *payload, unsigned length, const struct peer **peer,
-                            bool *by_address)
-{
-    uint32_t peer_id, key_id;
-    bool is_data = channel_parse_header(payload, length, &peer_id, &key_id);
-
-    if (!dataplane.settings.server) {
-        *peer = peer_in_slot(0);
-        *by_address = false;
-        return is_data || (*peer && (*peer)->static_key && length > 0);
-    }
-    *by_address = is_data && peer_id == WIRE_PEER_ID_NONE;
-    *peer = is_data ? peer_in_slot(peer_id) : NULL;
-    return is_data;
-}
-
-static bool is_home(const struct peer *peer, const struct origin *origin)
-{
-    return endpoint_equal(&origin->remote, &peer->settings.remote) &&
-           ip_equal(&origin->local.addr, &peer->settings.local.addr) &&
-           origin->local.port == peer->settings.local.port;
-}
-
-// Takes a data packet that may have come from anywhere.
-static void from_endpoint(struct worker *worker, const struct peer *peer, struct rte_mbuf *mbuf,
-                          const struct origin *origin)
-{
-    const struct msg_peer *known = peer ? &peer->settings : NULL;
-
-    if (!peer) {
-        worker_drop(worker, mbuf, DROP_UNKNOWN_PEER);
-    } else if (peer->stream || (!endpoint_equal(&origin->remote, &known->remote) &&
-                                !known->may_float && ip_is_set(&known->remote.addr))) {
-        worker_drop(worker, mbuf, DROP_WRONG_ENDPOINT);
-    } else {
-        *packet_origin(mbuf) = *origin;
-        inbound_packet(worker, peer, mbuf, !is_home(peer, origin));
-    }
-}
 
 // What the first look at a frame found.
 struct sighting {
@@ -208,101 +154,6 @@ unsigned ingress_port(struct worker *worker, unsigned port, unsigned queue)
     return total;
 }
 
-unsigned ingress_socket(struct worker *worker)
-{
-    struct datagram datagrams[UDP_BURST];
-    uint64_t lost = counter_get(&worker->counters->drops[DROP_SOCKET]);
-    unsigned count = udp_receive(worker->devices->udp, datagrams, UDP_BURST, worker->counters);
-
-    if (counter_get(&worker->counters->drops[DROP_SOCKET]) != lost)
-        lease_note_overflow(&dataplane.leases[dataplane.settings.max_peers], worker->now_ns);
-    for (unsigned i = 0; i < count; i++) {
-        struct rte_mbuf *mbuf = datagrams[i].packet;
-        struct origin origin = {datagrams[i].remote, datagrams[i].local};
-        const struct peer *peer;
-        bool by_address;
-
-        if (!mbuf->data_len) {
-            packet_free(mbuf); // a peer's probe
-            continue;
-        }
-        if (!identify(packet_data(mbuf), mbuf->data_len, &peer, &by_address)) {
-            worker_drop(worker, mbuf, DROP_MALFORMED);
-            continue;
-        }
-        if (by_address)
-            peer = peer_at(&origin.remote);
-        if (peer && is_home(peer, &origin) && !leased_renew(worker, peer, mbuf))
-            packet_free(mbuf);
-        else
-            from_endpoint(worker, peer, mbuf, &origin);
-    }
-    return count;
-}
-
-static void from_host(struct worker *worker, struct rte_mbuf *const *mbufs, unsigned count)
-{
-    if (!dataplane.settings.tap)
-        router_to_peers(worker, mbufs, count);
-    else
-        for (unsigned i = 0; i < count; i++)
-            switch_from_host(worker, mbufs[i]);
-}
-
-// Cuts one read into packets, and returns their number.
-static unsigned cut_read(struct worker *worker, size_t size)
-{
-    const struct virtio_net_hdr *header = (const struct virtio_net_hdr *)worker->host_buffer;
-    struct segmenter segmenter;
-    unsigned total;
-
-    if (size <= sizeof(*header) ||
-        segment_start(&segmenter, header, worker->host_buffer + sizeof(*header),
-                      (uint32_t)(size - sizeof(*header)), dataplane.settings.tap) < 0) {
-        worker_count_drops(worker, DROP_BAD_OFFLOAD, 1);
-        return 1;
-    }
-    total = segmenter.count;
-    if (segmenter.longest > CHANNEL_PACKET_MAX - CHANNEL_HEADROOM - CHANNEL_TAILROOM) {
-        worker_count_drops(worker, DROP_TOO_BIG, total);
-        return total;
-    }
-    while (segmenter.count) {
-        struct rte_mbuf *mbufs[TABLE_BULK];
-        unsigned count = RTE_MIN(segmenter.count, (unsigned)TABLE_BULK);
-        uint64_t bytes = 0;
-
-        if (packet_alloc_bulk(mbufs, count, segmenter.longest) < 0) {
-            worker_count_drops(worker, DROP_NO_BUFFER, segmenter.count);
-            break;
-        }
-        for (unsigned i = 0; i < count; i++) {
-            packet_set_size(mbufs[i], segment_next(&segmenter, packet_data(mbufs[i])));
-            bytes += mbufs[i]->data_len;
-        }
-        traffic_add(&worker->counters->received[WAY_HOST], count, bytes);
-        from_host(worker, mbufs, count);
-    }
-    return total;
-}
-
-unsigned ingress_host(struct worker *worker)
-{
-    unsigned count = 0;
-
-    while (count < HOST_BURST) {
-        ssize_t size = read(worker->devices->host[worker->index], worker->host_buffer,
-                            sizeof(struct virtio_net_hdr) + SEGMENT_READ_MAX);
-
-        if (size < 0) {
-            worker->host_ready = false;
-            break;
-        }
-        count += cut_read(worker, (size_t)size);
-    }
-    return count;
-}
-
 static void take_item(struct worker *worker, const struct handoff_item *item)
 {
     const struct peer *peer;
@@ -311,6 +162,10 @@ static void take_item(struct worker *worker, const struct handoff_item *item)
         // A control packet must not overtake data: a stock peer may be about to drop that key.
         outbound_flush(worker);
         connection_command(worker, item);
+        return;
+    }
+    if (item->kind == ITEM_DATAGRAM) {
+        datagrams_take_relayed(worker, item->mbuf);
         return;
     }
     if (item->kind == ITEM_REFUSED) {

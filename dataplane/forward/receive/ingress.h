@@ -5,9 +5,6 @@
 #include "dataplane/forward/worker.h"
 
 unsigned ingress_port(struct worker *worker, unsigned port, unsigned queue);
-unsigned ingress_socket(struct worker *worker);
-// Clears worker->host_ready when it finds the queue empty.
-unsigned ingress_host(struct worker *worker);
 unsigned ingress_handoff(struct worker *worker);
 
 void ingress_finish(struct worker *worker);

@@ -69,7 +69,7 @@ static void flush_socket(struct worker *worker)
 
     worker->to_socket.count = 0;
     if (count)
-        udp_send(worker->devices->udp, worker->to_socket.datagrams, count, worker->counters);
+        udp_send(worker->to_socket.udp, worker->to_socket.datagrams, count, worker->counters);
 }
 
 void egress_flush_worker(struct worker *worker, unsigned to)
@@ -93,16 +93,38 @@ void egress_flush(struct worker *worker)
     egress_flush_host(worker);
 }
 
+// The worker's socket of the listener that the peer talks to, or NULL.
+static struct udp_socket *socket_for(const struct worker *worker, const struct peer *peer)
+{
+    const struct devices *devices = worker->devices;
+    struct udp_socket *best = NULL;
+
+    for (unsigned i = 0; i < devices->listener_count; i++) {
+        const struct udp_listener *listener = &devices->listeners[i];
+        struct udp_socket *udp;
+
+        if (!listener->count)
+            continue;
+        udp = listener->sockets[worker->index < listener->count ? worker->index : 0];
+        if (!best || udp_fit(udp, &peer->settings.local) > udp_fit(best, &peer->settings.local))
+            best = udp;
+    }
+    return best;
+}
+
 static void to_socket(struct worker *worker, const struct peer *peer, struct rte_mbuf *mbuf,
                       uint8_t tos)
 {
-    if (!worker->devices->udp) {
+    struct udp_socket *udp = socket_for(worker, peer);
+
+    if (!udp) {
         worker_drop(worker, mbuf, DROP_SOCKET);
         return;
     }
-    if (worker->to_socket.count == UDP_BURST) {
+    if (worker->to_socket.count == UDP_SEND_BURST || worker->to_socket.udp != udp) {
         egress_flush_port(worker);
         flush_socket(worker);
+        worker->to_socket.udp = udp;
     }
     worker->socket_used = true;
     worker->to_socket.datagrams[worker->to_socket.count++] = (struct datagram){

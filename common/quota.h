@@ -1,4 +1,4 @@
-// A limit on what one peer or connection may ask of the main thread, and so of the other processes.
+// A limit on what packets from the network may ask of another thread or process.
 #pragma once
 
 #include <stdbool.h>
