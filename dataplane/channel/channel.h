@@ -41,8 +41,7 @@ uint32_t channel_overhead(const struct data_format *format);
 // CHANNEL_TAILROOM. Fails with DROP_KEY_EXHAUSTED or DROP_TOO_BIG. Keys are prefetched here.
 void channel_seal(struct crypto *crypto, struct channel_packet *packets, unsigned count);
 
-// The three steps of channel_seal. The first and last belong to the thread that owns the keys'
-// sending halves, which must finish one burst before it prepares the next. Any thread may encrypt.
+// The three steps of channel_seal. One burst must be finished before the next is prepared.
 void channel_seal_prepare(struct crypto *crypto, struct channel_packet *packets, unsigned count);
 void channel_seal_encrypt(struct crypto *crypto, struct channel_packet *packets, unsigned count);
 void channel_seal_finish(struct crypto *crypto, struct channel_packet *packets, unsigned count);
@@ -51,6 +50,13 @@ void channel_seal_finish(struct crypto *crypto, struct channel_packet *packets, 
 // DATA_V2 alike. Fails with DROP_MALFORMED, DROP_UNKNOWN_KEY (epoch), DROP_AUTHENTICATION or
 // DROP_REPLAY, and the packet's bytes are then meaningless. Keys are prefetched here.
 void channel_open(struct crypto *crypto, struct channel_packet *packets, unsigned count);
+
+// The two steps of channel_open, for a burst that channel_open_is_separable(): none of its packets
+// would take a key to another epoch, or find it worn out by forgeries. Several such bursts may be
+// decrypted before the first is accepted. Until then, nothing in a packet is to be believed.
+bool channel_open_is_separable(const struct channel_packet *packets, unsigned count);
+void channel_open_decrypt(struct crypto *crypto, struct channel_packet *packets, unsigned count);
+void channel_open_accept(struct channel_packet *packets, unsigned count);
 
 // Reads what selects the key; static-key packets have no such header. `peer_id` is
 // WIRE_PEER_ID_NONE for DATA_V1. Returns false if this is not a data packet.

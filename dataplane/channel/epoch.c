@@ -198,7 +198,7 @@ struct replay_window *epoch_decrypt_other(struct crypto *crypto, struct channel_
     }
     op->key = &other->key;
     op->cipher = key->receive.cipher;
-    key_describe_aead(op, packet, LAYOUT_EPOCH, 4, other->iv);
+    key_describe_aead(op, packet, NULL, LAYOUT_EPOCH, 4, other->iv);
     aead_decrypt(crypto, op, 1);
     if (!op->sound) {
         counter_add(&key->receive.forgeries, 1);

@@ -13,6 +13,8 @@
 #define PACKET_ID_SIZE 4
 #define LONG_ID_SIZE 8 // with an epoch or a timestamp
 
+#define AEAD_HEAD_MAX (4 + PACKET_ID_SIZE + AEAD_TAG) // in front of the text
+
 #define GCM_BLOCKS_LIMIT ((1ULL << 36) - 1)
 #define FORGERIES_LIMIT (1ULL << 36)
 
@@ -58,6 +60,13 @@ struct channel_key {
     struct channel_key *next_free;
 };
 
+// The cipher's part of sealing and of opening, for KEY_BATCH packets at most. They write nothing to
+// a key. Unless `sources` is NULL, an AEAD packet's text is read from the same place in its source.
+void key_encrypt(struct crypto *crypto, struct channel_packet *packets,
+                 const uint8_t *const *sources, unsigned count);
+void key_decrypt(struct crypto *crypto, struct channel_packet *packets,
+                 const uint8_t *const *sources, unsigned count);
+
 static inline uint64_t key_blocks(uint32_t length)
 {
     return (length + 15) / 16 + 1;
@@ -90,7 +99,8 @@ static inline void key_store128(uint8_t *to, uint64_t low, uint64_t high)
 // Fills in where the parts of a whole AEAD packet lie, its nonce and its additional data.
 // `iv` is a half's: in LAYOUT_AEAD its first four bytes are zero.
 static inline void key_describe_aead(struct aead_op *op, const struct channel_packet *packet,
-                                     enum layout layout, unsigned header_size, const uint8_t *iv)
+                                     const uint8_t *source, enum layout layout,
+                                     unsigned header_size, const uint8_t *iv)
 {
     uint8_t *data = packet->data;
     uint8_t *id = data + header_size;
@@ -112,5 +122,6 @@ static inline void key_describe_aead(struct aead_op *op, const struct channel_pa
         op->data = op->tag + AEAD_TAG;
         op->length = packet->length - header_size - PACKET_ID_SIZE - AEAD_TAG;
     }
+    op->source = source ? source + (op->data - data) : NULL;
     key_store128(op->nonce, nonce ^ key_load64(iv), key_load32(iv + 8));
 }

@@ -2,13 +2,6 @@
 #include "dataplane/channel/epoch.h"
 #include "dataplane/channel/key_state.h"
 
-// AEAD packets that wait for the cipher.
-struct open_batch {
-    struct aead_op ops[KEY_BATCH];
-    struct channel_packet *packets[KEY_BATCH];
-    unsigned count;
-};
-
 // Returns 0 for anything but a data packet.
 static unsigned header_size_of(const struct channel_packet *packet)
 {
@@ -17,86 +10,12 @@ static unsigned header_size_of(const struct channel_packet *packet)
     return opcode == WIRE_DATA_V2 ? 4 : opcode == WIRE_DATA_V1;
 }
 
-static inline void accept_payload(struct channel_packet *packet, struct replay_window *window,
-                                  uint8_t *payload, uint32_t length)
+static inline bool is_shaped_for_aead(const struct channel_packet *packet, unsigned header_size)
 {
-    enum replay_verdict verdict = replay_accept(window, packet->position);
+    bool epochs = packet->key->receive.layout == LAYOUT_EPOCH;
 
-    if (verdict == REPLAY_REFUSED) {
-        packet->drop = DROP_REPLAY;
-        return;
-    }
-    packet->newest = verdict == REPLAY_NEWEST;
-    packet->data = payload;
-    packet->length = length;
-}
-
-static void run_batch(struct crypto *crypto, struct open_batch *batch)
-{
-    aead_decrypt(crypto, batch->ops, batch->count);
-    for (unsigned i = 0; i < batch->count; i++) {
-        const struct aead_op *op = &batch->ops[i];
-        struct channel_packet *packet = batch->packets[i];
-        struct receive_half *receive = &packet->key->receive;
-
-        if (!op->sound) {
-            counter_add(&receive->forgeries, 1);
-            packet->drop = DROP_AUTHENTICATION;
-            continue;
-        }
-        accept_payload(packet, &receive->window, op->data, op->length);
-        if (packet->drop)
-            continue;
-        counter_add(&receive->blocks, key_blocks(op->length));
-        if (receive->layout == LAYOUT_EPOCH)
-            epoch_note_received(packet->key);
-    }
-    batch->count = 0;
-}
-
-// This may replace the key that the waiting packets refer to, so they go first.
-static void open_other_epoch(struct crypto *crypto, struct open_batch *batch,
-                             struct channel_packet *packet)
-{
-    struct aead_op op;
-
-    run_batch(crypto, batch);
-
-    struct replay_window *window = epoch_decrypt_other(crypto, packet, &op);
-
-    if (!window)
-        return;
-    accept_payload(packet, window, op.data, op.length);
-    packet->newest = packet->newest && window == &packet->key->receive.window;
-}
-
-static void add_aead(struct crypto *crypto, struct open_batch *batch, struct channel_packet *packet)
-{
-    struct receive_half *receive = &packet->key->receive;
-    unsigned header_size = header_size_of(packet);
-    bool epochs = receive->layout == LAYOUT_EPOCH;
-
-    if (header_size < (epochs ? 4 : 1) ||
-        packet->length < header_size + (epochs ? LONG_ID_SIZE : PACKET_ID_SIZE) + AEAD_TAG) {
-        packet->drop = DROP_MALFORMED;
-        return;
-    }
-    if (counter_get(&receive->forgeries) > FORGERIES_LIMIT) {
-        packet->drop = DROP_AUTHENTICATION;
-        return;
-    }
-    packet->position = epochs ? load_be64(packet->data + 4) : load_be32(packet->data + header_size);
-    if (epochs && (packet->position ^ counter_get(&receive->window.highest)) >> EPOCH_SHIFT) {
-        open_other_epoch(crypto, batch, packet);
-        return;
-    }
-
-    struct aead_op *op = &batch->ops[batch->count];
-
-    op->key = &receive->secret.aead;
-    op->cipher = receive->cipher;
-    key_describe_aead(op, packet, receive->layout, header_size, receive->iv);
-    batch->packets[batch->count++] = packet;
+    return header_size >= (epochs ? 4 : 1) &&
+           packet->length >= header_size + (epochs ? LONG_ID_SIZE : PACKET_ID_SIZE) + AEAD_TAG;
 }
 
 static unsigned id_size_of(const struct receive_half *receive)
@@ -152,7 +71,8 @@ static void finish_cbc(struct channel_packet *packet, uint32_t text_length)
     }
     if (receive->layout == LAYOUT_STATIC)
         packet->position |= (uint64_t)load_be32(text + PACKET_ID_SIZE) << 32;
-    accept_payload(packet, &receive->window, text + id_size, text_length - id_size - padding);
+    packet->data = text + id_size;
+    packet->length = text_length - id_size - padding;
 }
 
 static void open_cbc(struct crypto *crypto, struct channel_packet **packets, unsigned count)
@@ -176,28 +96,134 @@ static void open_cbc(struct crypto *crypto, struct channel_packet **packets, uns
     }
 }
 
-static void open_some(struct crypto *crypto, struct channel_packet *packets, unsigned count)
+void key_decrypt(struct crypto *crypto, struct channel_packet *packets,
+                 const uint8_t *const *sources, unsigned count)
 {
-    struct open_batch batch;
-    struct channel_packet *cbc[KEY_BATCH];
-    unsigned cbc_count = 0;
+    struct aead_op ops[KEY_BATCH];
+    struct channel_packet *aead[KEY_BATCH], *cbc[KEY_BATCH];
+    unsigned aead_count = 0, cbc_count = 0;
 
-    batch.count = 0;
     for (struct channel_packet *packet = packets; packet < packets + count; packet++) {
-        packet->newest = false;
         if (packet->drop)
             continue;
-        if (packet->length > CHANNEL_PACKET_MAX) {
+
+        const struct receive_half *receive = &packet->key->receive;
+        unsigned header_size = header_size_of(packet);
+        struct aead_op *op = &ops[aead_count];
+
+        if (packet->length > CHANNEL_PACKET_MAX ||
+            (receive->layout < LAYOUT_CBC && !is_shaped_for_aead(packet, header_size))) {
             packet->drop = DROP_MALFORMED;
-        } else if (packet->key->receive.layout >= LAYOUT_CBC) {
-            cbc[cbc_count++] = packet;
-        } else {
-            add_aead(crypto, &batch, packet);
+            continue;
         }
+        if (receive->layout >= LAYOUT_CBC) {
+            cbc[cbc_count++] = packet;
+            continue;
+        }
+        packet->position = receive->layout == LAYOUT_EPOCH ? load_be64(packet->data + 4)
+                                                           : load_be32(packet->data + header_size);
+        op->key = &receive->secret.aead;
+        op->cipher = receive->cipher;
+        key_describe_aead(op, packet, sources ? sources[packet - packets] : NULL, receive->layout,
+                          header_size, receive->iv);
+        packet->data = op->data;
+        packet->length = op->length;
+        aead[aead_count++] = packet;
     }
-    run_batch(crypto, &batch);
+    if (aead_count > 0)
+        aead_decrypt(crypto, ops, aead_count);
+    for (unsigned i = 0; i < aead_count; i++)
+        if (!ops[i].sound)
+            aead[i]->drop = DROP_AUTHENTICATION;
     if (cbc_count > 0)
         open_cbc(crypto, cbc, cbc_count);
+}
+
+void channel_open_decrypt(struct crypto *crypto, struct channel_packet *packets, unsigned count)
+{
+    for (unsigned done = 0; done < count; done += KEY_BATCH)
+        key_decrypt(crypto, packets + done, NULL,
+                    count - done < KEY_BATCH ? count - done : KEY_BATCH);
+}
+
+static inline void judge(struct channel_packet *packet, struct replay_window *window)
+{
+    enum replay_verdict verdict = replay_accept(window, packet->position);
+
+    if (verdict == REPLAY_REFUSED)
+        packet->drop = DROP_REPLAY;
+    packet->newest = verdict == REPLAY_NEWEST;
+}
+
+void channel_open_accept(struct channel_packet *packets, unsigned count)
+{
+    for (struct channel_packet *packet = packets; packet < packets + count; packet++) {
+        packet->newest = false;
+        if (packet->drop == DROP_AUTHENTICATION && packet->key->receive.layout < LAYOUT_CBC)
+            counter_add(&packet->key->receive.forgeries, 1);
+        if (packet->drop)
+            continue;
+
+        struct receive_half *receive = &packet->key->receive;
+
+        judge(packet, &receive->window);
+        if (packet->drop || receive->layout >= LAYOUT_CBC)
+            continue;
+        counter_add(&receive->blocks, key_blocks(packet->length));
+        if (receive->layout == LAYOUT_EPOCH)
+            epoch_note_received(packet->key);
+    }
+}
+
+static inline bool is_ordinary(const struct channel_packet *packet)
+{
+    if (packet->drop)
+        return true;
+
+    const struct receive_half *receive = &packet->key->receive;
+
+    if (counter_get(&receive->forgeries) > FORGERIES_LIMIT)
+        return false;
+    return receive->layout != LAYOUT_EPOCH || packet->length > CHANNEL_PACKET_MAX ||
+           !is_shaped_for_aead(packet, header_size_of(packet)) ||
+           load_be64(packet->data + 4) >> EPOCH_SHIFT ==
+               counter_get(&receive->window.highest) >> EPOCH_SHIFT;
+}
+
+static unsigned count_ordinary(const struct channel_packet *packets, unsigned count)
+{
+    unsigned i = 0;
+
+    while (i < count && is_ordinary(&packets[i]))
+        i++;
+    return i;
+}
+
+bool channel_open_is_separable(const struct channel_packet *packets, unsigned count)
+{
+    return count_ordinary(packets, count) == count;
+}
+
+// This may replace the key, so the packets before it must have been accepted.
+static void open_unusual(struct crypto *crypto, struct channel_packet *packet)
+{
+    struct aead_op op;
+
+    packet->newest = false;
+    if (counter_get(&packet->key->receive.forgeries) > FORGERIES_LIMIT) {
+        packet->drop = DROP_AUTHENTICATION;
+        return;
+    }
+    packet->position = load_be64(packet->data + 4);
+
+    struct replay_window *window = epoch_decrypt_other(crypto, packet, &op);
+
+    if (!window)
+        return;
+    judge(packet, window);
+    packet->newest = packet->newest && window == &packet->key->receive.window;
+    packet->data = op.data;
+    packet->length = op.length;
 }
 
 void channel_open(struct crypto *crypto, struct channel_packet *packets, unsigned count)
@@ -205,6 +231,15 @@ void channel_open(struct crypto *crypto, struct channel_packet *packets, unsigne
     for (unsigned i = 0; i < count; i++)
         if (!packets[i].drop)
             __builtin_prefetch(&packets[i].key->receive, 1);
-    for (unsigned done = 0; done < count; done += KEY_BATCH)
-        open_some(crypto, packets + done, count - done < KEY_BATCH ? count - done : KEY_BATCH);
+    for (unsigned done = 0; done < count;) {
+        unsigned run = count_ordinary(packets + done, count - done);
+
+        if (run == 0) {
+            open_unusual(crypto, &packets[done++]);
+            continue;
+        }
+        channel_open_decrypt(crypto, packets + done, run);
+        channel_open_accept(packets + done, run);
+        done += run;
+    }
 }

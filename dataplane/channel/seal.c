@@ -95,7 +95,8 @@ static void encrypt_cbc(struct crypto *crypto, struct channel_packet **packets, 
             packets[i]->drop = DROP_TOO_BIG;
 }
 
-static void encrypt_batch(struct crypto *crypto, struct channel_packet *packets, unsigned count)
+void key_encrypt(struct crypto *crypto, struct channel_packet *packets,
+                 const uint8_t *const *sources, unsigned count)
 {
     struct aead_op ops[KEY_BATCH];
     struct channel_packet *aead[KEY_BATCH], *cbc[KEY_BATCH];
@@ -114,7 +115,8 @@ static void encrypt_batch(struct crypto *crypto, struct channel_packet *packets,
         }
         op->key = &send->secret.aead;
         op->cipher = send->cipher;
-        key_describe_aead(op, packet, send->layout, send->header_size, send->iv);
+        key_describe_aead(op, packet, sources ? sources[packet - packets] : NULL, send->layout,
+                          send->header_size, send->iv);
         aead[aead_count++] = packet;
     }
     if (aead_count > 0)
@@ -130,7 +132,8 @@ static void encrypt_batch(struct crypto *crypto, struct channel_packet *packets,
 void channel_seal_encrypt(struct crypto *crypto, struct channel_packet *packets, unsigned count)
 {
     for (unsigned done = 0; done < count; done += KEY_BATCH)
-        encrypt_batch(crypto, packets + done, count - done < KEY_BATCH ? count - done : KEY_BATCH);
+        key_encrypt(crypto, packets + done, NULL,
+                    count - done < KEY_BATCH ? count - done : KEY_BATCH);
 }
 
 void channel_seal_finish(struct crypto *crypto, struct channel_packet *packets, unsigned count)
@@ -138,7 +141,7 @@ void channel_seal_finish(struct crypto *crypto, struct channel_packet *packets, 
     const struct channel_key *last = NULL;
 
     for (struct channel_packet *packet = packets; packet < packets + count; packet++) {
-        if (packet->key == last || (packet->drop && packet->drop != DROP_KEY_EXHAUSTED))
+        if (packet->key == last)
             continue;
         last = packet->key;
         if (last && last->send.layout == LAYOUT_EPOCH)

@@ -4,12 +4,14 @@
 #include <emmintrin.h>
 
 #include "dataplane/crypto/engine.h"
+#include "dataplane/crypto/gcm_avx512.h"
 #include "dataplane/crypto/gcm_vaes.h"
 
 static_assert(sizeof(struct gcm_vaes_key) <= sizeof(struct aead_key), "our key fits");
 
 // Keys are fetched this many packets ahead, so that the cipher works while they come.
 #define KEYS_AHEAD 4
+#define FETCHED_MAX 1536 // bytes of the next packet; further on, the CPU sees the pattern
 
 void aead_key_init(struct crypto *crypto, struct aead_key *key, enum cipher cipher,
                    const uint8_t *secret)
@@ -63,7 +65,7 @@ static bool run_chacha(IMB_MGR *manager, const struct aead_op *op, bool encrypt,
         .enc_keys = op->key,
         .dec_keys = op->key,
         .key_len_in_bytes = 32,
-        .src = op->data,
+        .src = aead_source(op),
         .dst = op->data,
         .msg_len_to_cipher_in_bytes = op->length,
         .msg_len_to_hash_in_bytes = op->length,
@@ -92,29 +94,9 @@ static bool run_library(IMB_MGR *manager, const struct aead_op *op, bool encrypt
         run = encrypt ? manager->gcm192_enc : manager->gcm192_dec;
     else
         return run_chacha(manager, op, encrypt, tag);
-    run((const struct gcm_key_data *)op->key, &context, op->data, op->data, op->length, op->nonce,
-        op->aad, op->aad_length, tag, AEAD_TAG);
+    run((const struct gcm_key_data *)op->key, &context, op->data, aead_source(op), op->length,
+        op->nonce, op->aad, op->aad_length, tag, AEAD_TAG);
     return true;
-}
-
-static bool is_ours(const struct crypto *crypto, const struct aead_op *op)
-{
-    return crypto->own_gcm && op->cipher != CIPHER_CHACHA20_POLY1305;
-}
-
-void aead_encrypt(struct crypto *crypto, struct aead_op *ops, unsigned count)
-{
-    for (unsigned i = 0; i < KEYS_AHEAD; i++)
-        fetch_key(crypto, ops, count, i);
-    for (unsigned i = 0; i < count; i++) {
-        struct aead_op *op = &ops[i];
-
-        fetch_key(crypto, ops, count, i + KEYS_AHEAD);
-        if (is_ours(crypto, op))
-            gcm_vaes_encrypt(op);
-        else
-            op->sound = run_library(crypto->manager, op, true, op->tag);
-    }
 }
 
 static bool tags_equal(const uint8_t *one, const uint8_t *other)
@@ -125,18 +107,47 @@ static bool tags_equal(const uint8_t *one, const uint8_t *other)
     return _mm_movemask_epi8(same) == 0xffff;
 }
 
-void aead_decrypt(struct crypto *crypto, struct aead_op *ops, unsigned count)
+// For the ciphers that do not fetch the next packet as they go.
+static void run_other(struct crypto *crypto, struct aead_op *op, const struct aead_op *next,
+                      bool encrypt)
+{
+    uint8_t tag[AEAD_TAG];
+
+    for (size_t at = 0; next != op && at < next->length && at < FETCHED_MAX; at += CACHE_LINE)
+        __builtin_prefetch(aead_source(next) + at);
+    if (crypto->own_gcm && op->cipher != CIPHER_CHACHA20_POLY1305) {
+        if (op->source)
+            memcpy(op->data, op->source, op->length);
+        (encrypt ? gcm_vaes_encrypt : gcm_vaes_decrypt)(op);
+    } else if (encrypt) {
+        op->sound = run_library(crypto->manager, op, true, op->tag);
+    } else {
+        op->sound = run_library(crypto->manager, op, false, tag) && tags_equal(tag, op->tag);
+    }
+}
+
+static ALWAYS_INLINE void run_burst(struct crypto *crypto, struct aead_op *ops, unsigned count,
+                                    bool encrypt)
 {
     for (unsigned i = 0; i < KEYS_AHEAD; i++)
         fetch_key(crypto, ops, count, i);
     for (unsigned i = 0; i < count; i++) {
-        struct aead_op *op = &ops[i];
-        uint8_t tag[AEAD_TAG];
+        struct aead_op *op = &ops[i], *next = i + 1 < count ? op + 1 : op;
 
         fetch_key(crypto, ops, count, i + KEYS_AHEAD);
-        if (is_ours(crypto, op))
-            gcm_vaes_decrypt(op);
+        if (crypto->avx512 && op->cipher != CIPHER_CHACHA20_POLY1305)
+            (encrypt ? gcm_avx512_encrypt : gcm_avx512_decrypt)(op, next);
         else
-            op->sound = run_library(crypto->manager, op, false, tag) && tags_equal(tag, op->tag);
+            run_other(crypto, op, next, encrypt);
     }
+}
+
+void aead_encrypt(struct crypto *crypto, struct aead_op *ops, unsigned count)
+{
+    run_burst(crypto, ops, count, true);
+}
+
+void aead_decrypt(struct crypto *crypto, struct aead_op *ops, unsigned count)
+{
+    run_burst(crypto, ops, count, false);
 }

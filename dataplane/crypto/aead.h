@@ -1,4 +1,4 @@
-// AES-GCM and ChaCha20-Poly1305 over a burst, in place.
+// AES-GCM and ChaCha20-Poly1305 over a burst.
 #pragma once
 
 #include <stdint.h>

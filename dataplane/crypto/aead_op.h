@@ -21,9 +21,15 @@ struct aead_op {
     uint8_t aad[16];               // zero after aad_length
     const struct aead_key *key;
     uint8_t *data;
+    const uint8_t *source; // what `data` is made from, or NULL to work in place
     uint8_t *tag;
     uint32_t length;
     uint8_t aad_length; // 1 to 16
     uint8_t cipher;     // enum cipher
     bool sound;         // the result: it was encrypted, or its tag is right
 };
+
+static inline const uint8_t *aead_source(const struct aead_op *op)
+{
+    return op->source ? op->source : op->data;
+}

@@ -1,5 +1,6 @@
 #include "dataplane/crypto/cbc.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <immintrin.h>
 #include <stdlib.h>
@@ -63,6 +64,14 @@ void cbc_key_destroy(struct cbc_key *key)
         explicit_bzero(key->blowfish, sizeof(*key->blowfish));
     free(key->blowfish);
     explicit_bzero(key, sizeof(*key));
+}
+
+void cbc_key_copy(struct cbc_key *copy, struct cbc_spare *spare, const struct cbc_key *key)
+{
+    static_assert(sizeof(*spare) >= sizeof(*key->blowfish), "Blowfish's tables fit");
+    *copy = *key;
+    if (key->blowfish)
+        copy->blowfish = memcpy(spare, key->blowfish, sizeof(*key->blowfish));
 }
 
 static uint8_t *iv_of(const struct cbc_op *op)

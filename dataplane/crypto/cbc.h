@@ -20,6 +20,11 @@ struct cbc_key {
     uint8_t digest; // enum digest
 };
 
+// Room for what a key keeps outside itself.
+struct cbc_spare {
+    uint32_t words[1042];
+};
+
 // The bytes at `data` are: HMAC, IV, text. The text is whole blocks, and at least one byte.
 struct cbc_op {
     const struct cbc_key *key;
@@ -33,6 +38,8 @@ struct cbc_op {
 int cbc_key_init(struct crypto *crypto, struct cbc_key *key, enum cipher cipher, enum digest digest,
                  const uint8_t *cipher_secret, const uint8_t *mac_secret, bool decrypt);
 void cbc_key_destroy(struct cbc_key *key);
+// The copy lasts as long as `spare`, and is wiped rather than destroyed.
+void cbc_key_copy(struct cbc_key *copy, struct cbc_spare *spare, const struct cbc_key *key);
 
 // Chooses the IVs too.
 void cbc_encrypt(struct crypto *crypto, struct cbc_op *ops, unsigned count);

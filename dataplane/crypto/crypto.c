@@ -23,7 +23,7 @@ static const struct {
 
 static enum crypto_isa chosen;
 
-int crypto_set_isa(enum crypto_isa isa)
+static bool has(uint64_t wanted)
 {
     uint64_t features = imb_get_feature_flags();
 
@@ -32,7 +32,12 @@ int crypto_set_isa(enum crypto_isa isa)
         features &= ~IMB_FEATURE_AVX;
     if (!__builtin_cpu_supports("avx512f"))
         features &= ~IMB_FEATURE_AVX512F;
-    if ((features & isas[isa].features) != isas[isa].features)
+    return (features & wanted) == wanted;
+}
+
+int crypto_set_isa(enum crypto_isa isa)
+{
+    if (!has(isas[isa].features))
         return -ENOTSUP;
     chosen = isa;
     return 0;
@@ -117,7 +122,9 @@ struct crypto *crypto_new(void)
         crypto_free(crypto);
         return NULL;
     }
-    crypto->own_gcm = chosen == CRYPTO_ISA_VAES && !library_chose_vaes_avx2(crypto->manager);
+    crypto->avx512 = chosen == CRYPTO_ISA_AVX512 && has(isas[CRYPTO_ISA_VAES].features);
+    crypto->own_gcm =
+        crypto->avx512 || (chosen == CRYPTO_ISA_VAES && !library_chose_vaes_avx2(crypto->manager));
     crypto->key_in_use = chosen >= CRYPTO_ISA_VAES ? LIBRARY_KEY_SIZE : LIBRARY_KEY_HOT;
     crypto_expand_aes(crypto, seed, sizeof(seed), 0, crypto->iv_keys);
     explicit_bzero(seed, sizeof(seed));

@@ -12,6 +12,7 @@
 struct crypto {
     IMB_MGR *manager;
     bool own_gcm;      // AES-GCM is gcm_vaes.c's, and not the library's
+    bool avx512;       // and then gcm_avx512.c's
     size_t key_in_use; // how many bytes of a key the library's AES-GCM may read
     // CBC's IVs are a counter encrypted under a random AES-128 key.
     uint64_t iv_counter;

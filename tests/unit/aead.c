@@ -36,6 +36,17 @@ static void check_length(struct crypto *crypto, enum cipher cipher, uint32_t len
     assert_true(op.sound);
     assert_memory_equal(op.data, clear, length);
 
+    // From elsewhere, which it leaves as it was.
+    memset(op.data, 0, length);
+    op.source = clear;
+    aead_encrypt(crypto, &op, 1);
+    assert_memory_equal(op.data, expected, length);
+    op.source = expected;
+    aead_decrypt(crypto, &op, 1);
+    assert_true(op.sound);
+    assert_memory_equal(op.data, clear, length);
+    op.source = NULL;
+
     uint32_t at = seeded_below(length + AEAD_TAG);
 
     memcpy(op.data, expected, length);
@@ -71,16 +82,17 @@ static void matches_openssl(void **state)
         struct crypto *crypto = crypto_new();
 
         check_engine(crypto);
-        // Ours is tested whichever of the two was chosen.
-        if (isa == CRYPTO_ISA_VAES) {
+        // Ours and the library's are tested whichever was chosen.
+        if (isa == CRYPTO_ISA_VAES || crypto->avx512) {
             crypto->own_gcm = !crypto->own_gcm;
+            crypto->avx512 = false;
             check_engine(crypto);
         }
         crypto_free(crypto);
     }
 }
 
-static void our_gcm_stands_in_only_for_a_narrower_one(void **state)
+static void our_gcm_stands_in_only_where_it_is_faster(void **state)
 {
     for (enum crypto_isa isa = 0; isa < CRYPTO_ISA_COUNT; isa++) {
         if (crypto_set_isa(isa) < 0)
@@ -91,8 +103,10 @@ static void our_gcm_stands_in_only_for_a_narrower_one(void **state)
 
         dladdr((void *)crypto->manager->gcm128_dec, &chosen);
         assert_non_null(chosen.dli_sname);
-        assert_int_equal(crypto->own_gcm,
-                         isa == CRYPTO_ISA_VAES && !strstr(chosen.dli_sname, "vaes"));
+        bool vaes = strstr(chosen.dli_sname, "vaes");
+
+        assert_int_equal(crypto->avx512, isa == CRYPTO_ISA_AVX512 && vaes);
+        assert_int_equal(crypto->own_gcm, crypto->avx512 || (isa == CRYPTO_ISA_VAES && !vaes));
         crypto_free(crypto);
     }
 }
@@ -110,7 +124,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(matches_openssl),
-        cmocka_unit_test(our_gcm_stands_in_only_for_a_narrower_one),
+        cmocka_unit_test(our_gcm_stands_in_only_where_it_is_faster),
         cmocka_unit_test(the_environment_narrows_the_choice),
     };
 
