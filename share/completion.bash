@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Completion for penstock and penstockctl. The words come from each program's --help.
+# Completion for penstock, penstockctl and penstock-bench. The words come from each one's --help.
 
 # Adds those of the words on standard input that start with $cur. None of them is expanded.
 _penstock_offer() {
@@ -88,5 +88,28 @@ _penstockctl() {
     fi
 }
 
+_penstock_bench() {
+    local cur prev words cword help at syntax
+    _init_completion -n : || return
+    help=$(COLUMNS=200 "$1" --help 2>/dev/null)
+    for ((at = cword - 1; at > 0; at--)); do
+        [[ ${words[at]} == --* ]] && break
+    done
+    read -ra syntax < <(awk -F '  +' -v name="${words[at]} " 'index($2, name) == 1 { print $2 }' \
+        <<<"$help")
+
+    if [[ $cur == -* ]]; then
+        _penstock_offer < <(grep -oP '^  (-h, )?\K--[a-z-]+' <<<"$help")
+    elif [[ $prev == --only ]]; then
+        _penstock_offer < <(grep -oP '^  --only ROWS +of \K.*' <<<"$help" | tr , '\n' |
+            awk -v chosen="${cur%"${cur##*,}"}" '{ print chosen $0 }')
+    elif ((cword - at < ${#syntax[@]})); then
+        _penstock_argument "$1" "${syntax[cword - at]}"
+    else
+        _known_hosts_real -a -- "$cur"
+    fi
+}
+
 complete -F _penstock penstock
+complete -F _penstock_bench penstock-bench
 complete -F _penstockctl penstockctl

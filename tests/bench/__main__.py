@@ -4,7 +4,6 @@ import argparse
 import json
 import os
 import platform
-import re
 import shutil
 import signal
 import subprocess
@@ -15,6 +14,8 @@ from typing import Callable
 
 from harness import PENSTOCK, STOCK, Lab
 from penstock_bench import chart
+from penstock_bench.options import between
+from penstock_bench.survey import describe_cpu
 
 from . import before, crowds, maintenance, packets, pipeline, pktgen, streams
 from .results import Bench
@@ -40,13 +41,8 @@ def executable(text: str) -> str:
     return os.path.abspath(path)
 
 
-def positive(text: str) -> int:
-    if not text.isdigit() or not 0 < int(text) <= 50000:
-        raise argparse.ArgumentTypeError(f"{text} is not a number from 1 to 50000")
-    return int(text)
-
-
 def parse() -> argparse.Namespace:
+    positive = between(1, 50000)
     parser = argparse.ArgumentParser(
         prog="scripts/bench", description=__doc__,
         formatter_class=argparse.RawDescriptionHelpFormatter,
@@ -75,10 +71,9 @@ def parse() -> argparse.Namespace:
 
 
 def describe_machine() -> str:
-    fields = dict(re.findall(r"^(.+?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
+    cpu = describe_cpu(Path("/proc/cpuinfo").read_text())
     stock = subprocess.run([STOCK.path, "--version"], capture_output=True, text=True).stdout.split()
-    return (f"{len(os.sched_getaffinity(0))} CPUs of {fields['model name']} "
-            f"(family {fields['cpu family']}, model {fields['model']}), "
+    return (f"{len(os.sched_getaffinity(0))} CPUs of {cpu}, "
             f"Linux {platform.release().split('-')[0]}, {' '.join(stock[:2])}")
 
 

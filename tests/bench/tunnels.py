@@ -6,20 +6,13 @@ from typing import Optional
 
 from harness import (PENSTOCK, SERVER_INNER, SERVER_OUTER, STOCK, Host, Lab, Roles, Tunnel, iperf,
                      wait_for, wait_reachable)
+from penstock_bench.ways import tuned
 
 from .generator import memif
 
 OPENVPN, OURS = Roles(STOCK, STOCK), Roles(PENSTOCK, PENSTOCK)
 
-# What people set to get the most out of stock OpenVPN. Penstock is given the same.
-TUNED = """
-data-ciphers AES-256-GCM
-tun-mtu 1420
-fast-io
-sndbuf 393216
-rcvbuf 393216
-txqueuelen 4000
-"""
+TUNED = tuned()
 
 
 @dataclass

@@ -1,25 +1,9 @@
-"""Debian's ufw and firewalld, run inside one host.
+"""Debian's ufw and firewalld, run inside one host, with a system bus of its own."""
 
-They are unpacked, not installed. Each sees them laid over /usr and /etc, in a mount namespace with
-a /run and a system bus of its own, so that neither can reach the machine's.
-"""
-
-from .guest import CACHE
 from .lab import Lab
 from .network import Host
 from .process import wait_for
-
-UNPACKED = CACHE / "firewalls"
-
-MOUNTS = f"""
-    mount -t tmpfs run /run
-    mount -t tmpfs log /var/log
-    mkdir /run/upper /run/work /run/dbus
-    mount -t overlay -o lowerdir={UNPACKED}/usr:/usr usr /usr
-    mount -t overlay -o lowerdir={UNPACKED}/etc:/etc,upperdir=/run/upper,workdir=/run/work etc /etc
-    echo mounted
-    exec sleep infinity
-"""
+from .unpacked import with_unpacked
 
 BUS = """
     <busconfig>
@@ -33,10 +17,7 @@ BUS = """
 
 def with_firewalls(lab: Lab, host: Host) -> list[str]:
     """A prefix for commands in `host`, under which ufw and firewalld are there to be run."""
-    assert UNPACKED.exists(), "ufw and firewalld are not unpacked: run scripts/setup"
-    holder = lab.start(host, "unshare", "--mount", "sh", "-ec", MOUNTS, name=f"{host.name}-mounts")
-    holder.wait_log("^mounted$")
-    return ["nsenter", f"--target={holder.pid}", "--mount"]
+    return with_unpacked(lab, host, "firewalls")
 
 
 def start_firewalld(lab: Lab, host: Host, prefix: list[str]) -> None:

@@ -48,8 +48,8 @@ class Installation:
 
     def complete(self, line, folder=None):
         return set(run("bash", "-c", COMPLETE, self.files / "share/bash-completion/completions",
-                       line, cwd=folder, env={"PATH": f"{self.files}/sbin:/usr/bin"}
-                       ).stdout.split())
+                       line, cwd=folder,
+                       env={"PATH": f"{self.files}/sbin:{self.files}/bin:/usr/bin"}).stdout.split())
 
 
 def run(*command, **options):
@@ -104,6 +104,14 @@ def test_the_manual_pages_cover_what_the_programs_take(installed):
                 if flag not in entry] == [], name
 
 
+def test_the_instruments_are_there_with_their_manual_pages(installed):
+    for name, page in [("bin/penstock-bench", "penstock-bench.1"),
+                       ("sbin/penstock-load", "penstock-load.8")]:
+        options = set(re.findall(r"--[a-z][a-z-]+", run(installed.files / name, "--help").stdout))
+        assert len(options) > 3 and options <= set(re.findall(r"[\w-]+", installed.manual(page)))
+    assert (installed.files / "share/penstock/pktgen/sweep.lua").is_file()
+
+
 def test_the_examples_and_the_docs_are_there(installed):
     for source, name in [(ROOT / "config/examples", "examples"), (ROOT / "docs", "docs")]:
         copy = installed.files / "share/doc/penstock" / name
@@ -139,6 +147,10 @@ def test_completion(installed, tmp_path):
         "penstock --cipher CHA": "CHACHA20-POLY1305",
         "penstock --user roo": "root",
         "penstock --port ": "",
+        "penstock-bench --dp": "--dpdk --dpdk-addresses",
+        "penstock-bench --only bare,d": "bare,dco bare,dpdk",
+        "penstock-bench a b --output a": "a.conf a.crt",
+        "penstock-bench --interfaces eth0 ": "",
         "penstockctl st": "status",
         "penstockctl --p": "--pid",
         "penstockctl --pid 1 rel": "reload",
