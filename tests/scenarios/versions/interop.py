@@ -3,7 +3,6 @@
 The file's name keeps it out of the ordinary run.
 """
 
-import shlex
 import signal
 
 import pytest
@@ -12,10 +11,10 @@ from harness import (PENSTOCK, SERVER_INNER, Kind, Roles, UdpStream, fast_path, 
                      wait_for, wait_reachable)
 from harness.cluster import SHARED, Cluster
 from harness.daemon import merge_config
-from harness.guest import CACHE, GUEST_PATIENCE, KERNEL, Guest
+from harness.guest import GUEST_PATIENCE, KERNEL, Guest
 from harness.lab import CLIENT_DEFAULTS
+from harness.releases import SUITES, in_release
 
-SUITES = {"2.5": "bullseye", "2.7": "sid"}
 SETTINGS = {
     "gcm": "tls-crypt keys/shared.key",
     "chacha": "data-ciphers CHACHA20-POLY1305\ntls-auth keys/shared.key",
@@ -23,18 +22,6 @@ SETTINGS = {
     "tls1.2": "tls-version-max 1.2\ndata-ciphers AES-128-GCM",
     "tcp": "proto tcp",
 }
-
-# A daemon has a mount namespace of its own, so these mounts end with it.
-CHROOT = """
-    #!/bin/sh -e
-    mount -t tmpfs tmp {root}/tmp
-    mount -t tmpfs run {root}/run
-    mount -t proc proc {root}/proc
-    mount --rbind /dev {root}/dev
-    mkdir -p "{root}$PWD"
-    mount --bind "$PWD" "{root}$PWD"
-    exec chroot {root} env -C "$PWD" {command} "$@"
-"""
 
 # OpenVPN 3 is a set of D-Bus services. These get a bus of their own, inside the chroot.
 OPENVPN3 = """
@@ -46,11 +33,6 @@ OPENVPN3 = """
     openvpn3 session-start --config "$2"
     wait
 """
-
-
-def in_release(lab, suite, command):
-    script = CHROOT.format(root=shlex.quote(str(CACHE / suite)), command=command)
-    return Kind(suite, str(lab.write(f"in-{suite}", script, 0o755)))
 
 
 def keys_so_far(daemon):
@@ -79,7 +61,7 @@ def lose_nothing_through_renegotiations(ours, client_host, server_host, client_a
 @pytest.mark.parametrize("role", ["as-server", "as-client"])
 @pytest.mark.parametrize("version", SUITES)
 def test_openvpn2(lab, version, role, settings, starter):
-    other = in_release(lab, SUITES[version], "openvpn")
+    other = in_release(lab, SUITES[version])
     roles = Roles(PENSTOCK, other) if role == "as-server" else Roles(other, PENSTOCK)
     server_starts = (role == "as-server") == (starter == "we-rekey")
     server, client = ("reneg-sec 4", "") if server_starts else ("", "reneg-sec 4")
@@ -101,7 +83,7 @@ def test_openvpn2(lab, version, role, settings, starter):
 @pytest.mark.parametrize("version", SUITES)
 def test_openvpn2_moves_in_a_cluster_without_its_password(lab, version):
     cluster = Cluster(lab, "keepalive 1 5")
-    client = cluster.client("laptop", 0, in_release(lab, SUITES[version], "openvpn"))
+    client = cluster.client("laptop", 0, in_release(lab, SUITES[version]))
     assert client.count(f"OpenVPN {version}\\.")
     cluster.aim(client.host, 0)
     cluster.servers[0].ctl("drain")
