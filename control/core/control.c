@@ -1,6 +1,7 @@
 #include "control/core/control.h"
 
 #include <event2/buffer.h>
+#include <limits.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -102,7 +103,12 @@ struct status_totals control_totals(const struct control *control)
 void control_write_status(struct control *control, struct evbuffer *out, unsigned version)
 {
     if (control->role->status) {
-        control->role->status(control, out, version);
+        struct status_pass pass = {out, evbuffer_new(), version};
+
+        if (!pass.routes)
+            control_out_of_memory();
+        control->role->status(control, &pass, UINT_MAX);
+        evbuffer_free(pass.routes);
     } else {
         struct status_totals totals = control_totals(control);
 

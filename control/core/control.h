@@ -39,9 +39,9 @@ struct role {
     // control->config and control->tls are new. The old ones are freed when this returns, so put
     // the new context in every session_params. Peers that it refuses are ended afterwards.
     void (*reload)(struct control *control);
-    // Writes the status text. Without it, the totals of a client are written.
-    void (*status)(struct control *control, struct evbuffer *out, unsigned version);
-    // Frees role_state, after any `prepare`. The supervisor is no longer listening.
+    // Adds up to `count` clients to the status text, and returns true once it is whole. Without
+    // this, the totals of a client are written.
+    bool (*status)(struct control *control, struct status_pass *pass, unsigned count);
     void (*destroy)(struct control *control);
 };
 

@@ -21,6 +21,14 @@ struct status_client {
     uint32_t peer_id;
 };
 
+// A server's status in the making.
+struct status_pass {
+    struct evbuffer *out;
+    struct evbuffer *routes; // they follow the last client
+    unsigned version;
+    uint32_t slot; // of the next client
+};
+
 // A server's status is these five calls in order, with any number of clients and routes.
 // `version` is 1, 2 or 3.
 void status_begin(struct evbuffer *out, unsigned version, time_t now);

@@ -8,8 +8,11 @@
 #include "common/messages/file_request.h"
 #include "control/core/timer.h"
 
+#define CLIENTS_A_TURN 256
+
 struct status_file {
     struct event *timer;
+    struct status_pass pass;
     int error; // of the last write, so that a lasting one is logged once
 };
 
@@ -36,18 +39,20 @@ static int overwrite(struct evbuffer *text)
     return error;
 }
 
-void status_file_write(struct control *control)
+static void forget_text(struct status_pass *pass)
+{
+    evbuffer_drain(pass->out, SIZE_MAX);
+    evbuffer_drain(pass->routes, SIZE_MAX);
+    pass->slot = 0;
+}
+
+static void save(struct control *control)
 {
     const struct config_process *process = &control->config->process;
     struct status_file *file = control->status_file;
-    struct evbuffer *text = file ? evbuffer_new() : NULL;
-    int error;
+    int error = overwrite(file->pass.out);
 
-    if (!text)
-        return;
-    control_write_status(control, text, (unsigned)process->status_version);
-    error = overwrite(text);
-    evbuffer_free(text);
+    forget_text(&file->pass);
     if (error && error != file->error)
         log_warning("Cannot write the status file %s: %s", process->status, strerror(-error));
     else if (!error && file->error)
@@ -55,14 +60,37 @@ void status_file_write(struct control *control)
     file->error = error;
 }
 
+void status_file_write(struct control *control)
+{
+    struct status_file *file = control->status_file;
+
+    if (!file)
+        return;
+    forget_text(&file->pass);
+    control_write_status(control, file->pass.out,
+                         (unsigned)control->config->process.status_version);
+    save(control);
+}
+
+// A server's text is made in turns, between which handshakes go on.
 static void on_timer(evutil_socket_t fd, short events, void *argument)
 {
     struct control *control = argument;
+    struct status_file *file = control->status_file;
     int seconds = control->config->process.status_seconds;
 
-    status_file_write(control);
+    if (file->pass.slot == 0)
+        file->pass.version = (unsigned)control->config->process.status_version;
+    if (!control->role->status) {
+        status_file_write(control);
+    } else if (control->role->status(control, &file->pass, CLIENTS_A_TURN)) {
+        save(control);
+    } else {
+        timer_set_in(file->timer, 0);
+        return;
+    }
     if (seconds > 0)
-        timer_set_in(control->status_file->timer, (uint64_t)seconds * SECOND_MS);
+        timer_set_in(file->timer, (uint64_t)seconds * SECOND_MS);
 }
 
 void status_file_start(struct control *control)
@@ -75,15 +103,21 @@ void status_file_start(struct control *control)
     if (!file)
         control_out_of_memory();
     file->timer = evtimer_new(control->base, on_timer, control);
-    if (!file->timer)
+    file->pass = (struct status_pass){evbuffer_new(), evbuffer_new()};
+    if (!file->timer || !file->pass.out || !file->pass.routes)
         control_out_of_memory();
     timer_set_in(file->timer, 0);
 }
 
 void status_file_close(struct control *control)
 {
-    if (control->status_file)
-        timer_free(control->status_file->timer);
-    free(control->status_file);
+    struct status_file *file = control->status_file;
+
+    if (!file)
+        return;
+    timer_free(file->timer);
+    evbuffer_free(file->pass.out);
+    evbuffer_free(file->pass.routes);
+    free(file);
     control->status_file = NULL;
 }

@@ -1,11 +1,12 @@
 // The server's status: its clients and their routes.
+#include <event2/buffer.h>
 #include <stdio.h>
 
 #include "control/server/server.h"
 
 static bool is_listed(const struct instance *instance)
 {
-    return instance->admitted && !instance->retired;
+    return instance && instance->admitted && !instance->retired;
 }
 
 static struct status_client describe(const struct instance *instance)
@@ -47,23 +48,28 @@ static void add_routes(struct evbuffer *out, unsigned version, const struct inst
     }
 }
 
-void report_status(struct control *control, struct evbuffer *out, unsigned version)
+// A client and its routes are written together, so that no route is without its client.
+bool report_status(struct control *control, struct status_pass *pass, unsigned count)
 {
-    const struct server *server = control->role_state;
-    const struct instance *instance;
     time_t now = time(NULL);
 
-    status_begin(out, version, now);
-    TAILQ_FOREACH (instance, &server->instances, next) {
-        if (is_listed(instance)) {
-            struct status_client client = describe(instance);
+    if (pass->slot == 0)
+        status_begin(pass->out, pass->version, now);
+    for (; pass->slot < control->max_peers; pass->slot++) {
+        const struct tunnel *tunnel = control->tunnels->by_slot[pass->slot];
+        const struct instance *instance = tunnel ? tunnel->owner : NULL;
+        struct status_client client;
 
-            status_add_client(out, version, &client);
-        }
+        if (!is_listed(instance))
+            continue;
+        if (count-- == 0)
+            return false;
+        client = describe(instance);
+        status_add_client(pass->out, pass->version, &client);
+        add_routes(pass->routes, pass->version, instance, now);
     }
-    status_begin_routes(out, version);
-    TAILQ_FOREACH (instance, &server->instances, next)
-        if (is_listed(instance))
-            add_routes(out, version, instance, now);
-    status_end(out, version);
+    status_begin_routes(pass->out, pass->version);
+    evbuffer_add_buffer(pass->out, pass->routes);
+    status_end(pass->out, pass->version);
+    return true;
 }

@@ -271,4 +271,4 @@ int record_restore(struct control *control, const struct tunnel_saved *saved);
 
 // ---- report.c ----
 
-void report_status(struct control *control, struct evbuffer *out, unsigned version);
+bool report_status(struct control *control, struct status_pass *pass, unsigned count);
