@@ -1,6 +1,7 @@
 #include "control/tunnel/recovery.h"
 
 #include <stdlib.h>
+#include <sys/param.h>
 
 #include "control/protocol/threads.h"
 #include "control/tunnel/internal.h"
@@ -8,9 +9,9 @@
 
 #define TICK_MS 10
 #define STARTS_A_TICK 64
-#define PLACES 512      // handshakes under way: over a thousand a second at a round trip of 100 ms
-#define PLACE_MS 2000   // after which a peer that does not answer keeps nobody waiting
-#define BACKLOG_MAX 64U // of the handshake threads
+#define PLACES 512    // handshakes under way: over a thousand a second at a round trip of 100 ms
+#define PLACE_MS 2000 // after which a peer that does not answer keeps nobody waiting
+#define FEW_PLACES 128
 #define REVIEW_MS 250
 #define SENDING_NOW (UINT64_C(1) << 63)
 
@@ -75,7 +76,10 @@ static bool is_taken(const struct control *control, const struct recovery *recov
 static void fill_places(const struct control *control, struct recovery *recovery, uint64_t now)
 {
     // While the threads are behind, which new logins alone can make them, a few places are enough.
-    unsigned places = tls_threads_backlog(control->threads) < BACKLOG_MAX ? PLACES : BACKLOG_MAX;
+    // So they are at first, when the busiest would otherwise share the CPUs with hundreds more.
+    size_t places = tls_threads_backlog(control->threads) < FEW_PLACES
+                        ? MIN(FEW_PLACES + recovery->next / 4, PLACES)
+                        : FEW_PLACES;
 
     for (unsigned i = 0, started = 0; i < places && started < STARTS_A_TICK; i++) {
         struct tunnel *tunnel = NULL;

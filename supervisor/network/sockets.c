@@ -192,13 +192,18 @@ static int open_member(const struct config *config, const struct msg_socket_open
     return fd;
 }
 
-static void set_data_buffers(int fd, const struct config_socket *options, bool warn)
+static void set_ample_buffer(int fd, const struct config_socket *options, bool warn)
 {
     // Without the right to exceed net.core.rmem_max, it keeps the kernel's default.
     if (options->rcvbuf <= 0 && get_option(fd, SO_RCVBUF) < 2 * DATA_BUFFER)
         set_option(fd, SOL_SOCKET, SO_RCVBUFFORCE, DATA_BUFFER);
-    set_buffer(fd, SO_SNDBUF, options->sndbuf, warn);
     set_buffer(fd, SO_RCVBUF, options->rcvbuf, warn);
+}
+
+static void set_data_buffers(int fd, const struct config_socket *options, bool warn)
+{
+    set_buffer(fd, SO_SNDBUF, options->sndbuf, warn);
+    set_ample_buffer(fd, options, warn);
 }
 
 static int open_udp(struct sockets *sockets, const struct config *config,
@@ -220,7 +225,8 @@ static int open_udp(struct sockets *sockets, const struct config *config,
                 close(fds[count]);
         return error;
     }
-    set_buffer(fds[FOR_CONTROL], SO_RCVBUF, config->socket.rcvbuf, false);
+    // The default holds the packets of a hundred handshakes, and each loss costs two seconds.
+    set_ample_buffer(fds[FOR_CONTROL], &config->socket, false);
     set_data_buffers(fds[FOR_DATAPLANE], &config->socket, true);
     sockets->data_fd = fds[FOR_DATAPLANE];
     sockets->probe_fd = fds[FOR_PROBES];
