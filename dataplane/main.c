@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "common/log.h"
+#include "common/messages/msg_export.h"
 #include "common/wire.h"
 #include "dataplane/channel/replay.h"
 #include "dataplane/channel/speed.h"
@@ -162,18 +163,18 @@ static void on_export(void *context, struct ipc_message *message)
 {
     ipc_stop_receiving(dataplane.supervisor);
     workers_stop();
-    devices_close();
-    for (uint32_t slot = 0; slot < dataplane.slots_used; slot++)
-        if (record_in_slot(slot))
-            keys_export(record_in_slot(slot));
-    streams_export();
-    ipc_send(dataplane.supervisor, MSG_DP_EXPORTED, NULL, 0);
+    export_all();
     ended = true;
     event_add(ticker, &(struct timeval){.tv_usec = 1000});
 }
 
+static void on_mark(void *context, struct ipc_message *message)
+{
+    ipc_send(dataplane.supervisor, MSG_DP_MARK, NULL, 0);
+}
+
 static const struct ipc_route running_routes[] = {
-    {MSG_DP_EXPORT, 0, on_export}, {MSG_ROLL_CALL, 0, on_roll_call}, {0}};
+    {MSG_EXPORT, 0, on_export}, {MSG_DP_MARK, 0, on_mark}, {MSG_ROLL_CALL, 0, on_roll_call}, {0}};
 
 static void on_start(void *context, struct ipc_message *message)
 {
@@ -217,10 +218,13 @@ static void stop(void)
     workers_stop();
     devices_close();
     streams_free();
-    peers_free();
-    if (dataplane.readers)
-        reclaim_now();
-    ipc_close(dataplane.supervisor);
+    // A successor may be waiting, and the supervisor stands still from the channel's end to ours.
+    if (!ended) {
+        peers_free();
+        if (dataplane.readers)
+            reclaim_now();
+        ipc_close(dataplane.supervisor);
+    }
     if (memory_started)
         memory_stop();
 }

@@ -16,6 +16,7 @@
 #include "supervisor/orders/drain.h"
 #include "supervisor/process/service.h"
 #include "supervisor/scripts/scripts.h"
+#include "supervisor/upgrade/overlap.h"
 #include "supervisor/upgrade/upgrade.h"
 
 #define MOST_PEERS (1 << 18)
@@ -75,7 +76,8 @@ static void advance(struct supervisor *supervisor)
         return;
     if (supervisor->dataplane.has_run)
         control_go(supervisor);
-    else if (!supervisor->paths && dataplane_start(supervisor, NULL) < 0)
+    else if (!supervisor->paths &&
+             (dataplane_open_paths(supervisor, NULL) < 0 || dataplane_spawn(supervisor) < 0))
         supervisor_fail(supervisor);
 }
 
@@ -109,8 +111,10 @@ static void on_dataplane_ended(void *context)
     struct supervisor *supervisor = context;
     struct dataplane_child *dataplane = &supervisor->dataplane;
 
+    if (overlap_dataplane_ended(supervisor))
+        return;
     dataplane_forget(supervisor);
-    if (supervisor->stopping || upgrade_dataplane_ended(supervisor))
+    if (supervisor->stopping)
         return;
     child_log_death(&dataplane->child);
     if (dataplane->has_run)
@@ -133,6 +137,8 @@ void run_signal(struct supervisor *supervisor, int number)
     struct msg_control_exit exit = {.restart = number == SIGHUP};
     const char *name = number == SIGHUP ? "hup" : (number == SIGINT ? "int" : "term");
 
+    if (upgrade_holds_signal(supervisor, number))
+        return;
     if (number == SIGUSR1 || number == SIGUSR2) {
         ipc_send(supervisor->control.child.ipc, MSG_SIGNAL, &(struct msg_signal){number},
                  sizeof(struct msg_signal));

@@ -150,7 +150,7 @@ static int dispatch(struct ipc *ipc, struct ipc_message *message, size_t size)
 {
     for (unsigned i = 0; i < ipc->table_count; i++) {
         for (const struct ipc_route *route = ipc->tables[i].routes; route->handle; route++) {
-            if (route->type != message->type)
+            if (route->type != message->type && route->type != IPC_ANY_TYPE)
                 continue;
             if (size < route->size)
                 return -EBADMSG;

@@ -10,6 +10,7 @@
 #define IPC_CHILD_FD 3 // where a child finds its socket to the supervisor
 #define IPC_MAX_SIZE (96 * 1024)
 #define IPC_MAX_FDS 128
+#define IPC_ANY_TYPE UINT32_MAX // in a route: whatever no earlier one has taken
 
 struct event_base;
 struct ipc;

@@ -28,7 +28,8 @@ enum {
     MSG_PEER_PATHS,   // no body; the tail is some msg_peer_path
     MSG_BYPASS_RULES, // no body; the tail is every bypass_rule, replacing all earlier ones
     MSG_BYPASS_HOP,   // msg_bypass_hop
-    MSG_DP_EXPORT,    // no body; stop for good, report every key, and exit
+    MSG_DP_KEYS,      // no body; the tail is some msg_kept_key
+    MSG_DP_MARK,      // no body; comes back, when all before it has been done
 
     // From the dataplane.
     MSG_DP_STARTED, // no body; follows a MSG_PORT_STATE for each DPDK port
@@ -36,14 +37,6 @@ enum {
     MSG_HOP_WANTED, // ip_addr; a bypass destination with no next hop, whose packets take the kernel
     MSG_DHCP_ROUTER,   // uint32_t, in host order; from a reply of a peer with `takes_router`
     MSG_LEASES_WANTED, // no body; the tail is some msg_lease_wanted
-    // After MSG_DP_EXPORT, once nothing more can be sent: msg_key, with its positions filled in,
-    // for each key in order of serial. A successor takes each once, as MSG_KEY_NEW.
-    MSG_KEY_EXPORTED,
-    MSG_SWAP_EXPORTED, // key_ref; this was the sending key, for the successor's MSG_KEY_SWAP
-    // msg_stream, its socket, and as the tail what it had half read and not yet written. A
-    // successor takes all three back as MSG_STREAM_NEW, before any peer.
-    MSG_STREAM_EXPORTED,
-    MSG_DP_EXPORTED, // no body; the export is whole
 };
 
 struct dpdk_device {
@@ -87,6 +80,14 @@ struct msg_dp_host {
 // Sockets that are bound to one address and port. They replace what the listener had.
 struct msg_dp_socket {
     uint32_t listener; // below MAX_LISTENERS
+};
+
+// A key that an earlier dataplane has had. A peer's older key comes first.
+struct msg_kept_key {
+    struct msg_key key;
+    uint32_t sends;   // 1: as if MSG_KEY_SWAP followed
+    uint16_t answers; // 1: MSG_KEY_READY is still wanted
+    uint16_t used;    // 1: MSG_KEY_USED is not
 };
 
 struct msg_port {

@@ -35,8 +35,10 @@ void leases_revoke(struct peer_record *record);
 extern const struct ipc_route key_routes[];
 // Returns false if the peer is gone.
 bool keys_tick(struct peer_record *record, uint64_t now_ms, uint64_t elapsed_ms);
-// Only once the workers have stopped.
-void keys_export(const struct peer_record *record);
+
+// export.c
+// Answers MSG_EXPORT, once the workers have stopped.
+void export_all(void);
 
 // learning.c
 extern const struct ipc_route learning_routes[];

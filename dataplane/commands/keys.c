@@ -68,9 +68,10 @@ static void publish_floor(const struct peer_record *record, const struct msg_key
     counters->accepted_serial[which] = given->key.serial;
 }
 
-static void key_install(struct peer_record *record, const struct msg_key *given,
+static void key_install(struct peer_record *record, const struct msg_kept_key *kept,
                         struct channel_key *key)
 {
+    const struct msg_key *given = &kept->key;
     const struct peer_counters *counters = peer_counters(&record->draft);
     unsigned which = given->key.serial & 1;
     struct channel_key *old[2] = {key_remove(record, which), NULL};
@@ -87,37 +88,53 @@ static void key_install(struct peer_record *record, const struct msg_key *given,
         .packets_before = both_ways(&counters->received.wire.packets, &counters->sent.wire.packets),
         .last = {given->sent, given->sent_usage, given->accepted},
         .floor = received.position,
+        .used = kept->used,
     };
     record->draft.keys[which] = key;
     record->draft.key_ids[which] = (uint8_t)given->key_id;
-    if (!record->send_serial && given->use != KEY_RECEIVE_ONLY)
+    if ((kept->sends || !record->send_serial) && given->use != KEY_RECEIVE_ONLY)
         record->send_serial = given->key.serial;
     publish_floor(record, given);
-    if (record_publish(record))
+    if (record_publish(record) && kept->answers)
         ipc_send(dataplane.supervisor, MSG_KEY_READY, &given->key, sizeof(given->key));
     reclaim_defer(release_key, old[0]);
     reclaim_defer(release_key, old[1]);
 }
 
-static void on_key_new(void *context, struct ipc_message *message)
+static void key_take(const struct msg_kept_key *kept)
 {
-    struct msg_key given = *(const struct msg_key *)message->body;
-    struct peer_record *record = record_find(given.key.peer);
+    const struct msg_key *given = &kept->key;
+    struct peer_record *record = record_find(given->key.peer);
     struct channel_key *key;
     int error = -EINVAL;
 
-    if (key_find(record, given.key.serial)) {
+    if (key_find(record, given->key.serial)) {
         // Installing it again would start its counter again.
-        ipc_send(dataplane.supervisor, MSG_KEY_READY, &given.key, sizeof(given.key));
+        ipc_send(dataplane.supervisor, MSG_KEY_READY, &given->key, sizeof(given->key));
     } else if (record) {
-        if (given.key.serial && given.key_id <= WIRE_KEY_ID_MASK)
-            error = channel_key_new(dataplane.crypto, &record->draft.settings.format, &given, &key);
+        if (given->key.serial && given->key_id <= WIRE_KEY_ID_MASK)
+            error = channel_key_new(dataplane.crypto, &record->draft.settings.format, given, &key);
         if (error)
             record_abandon(record, "its key", error);
         else
-            key_install(record, &given, key);
+            key_install(record, kept, key);
     }
-    explicit_bzero(&given, sizeof(given));
+}
+
+static void on_key_new(void *context, struct ipc_message *message)
+{
+    struct msg_kept_key fresh = {*(const struct msg_key *)message->body, .answers = 1};
+
+    key_take(&fresh);
+    explicit_bzero(&fresh, sizeof(fresh));
+}
+
+static void on_kept_keys(void *context, struct ipc_message *message)
+{
+    const struct msg_kept_key *keys = message->tail;
+
+    for (size_t i = 0; i < message->tail_size / sizeof(*keys); i++)
+        key_take(&keys[i]);
 }
 
 static void on_key_swap(void *context, struct ipc_message *message)
@@ -143,6 +160,7 @@ static void on_key_delete(void *context, struct ipc_message *message)
 
 const struct ipc_route key_routes[] = {
     {MSG_KEY_NEW, sizeof(struct msg_key), on_key_new},
+    {MSG_DP_KEYS, 0, on_kept_keys},
     {MSG_KEY_SWAP, sizeof(struct key_ref), on_key_swap},
     {MSG_KEY_DELETE, sizeof(struct key_ref), on_key_delete},
     {0},
@@ -224,31 +242,4 @@ bool keys_tick(struct peer_record *record, uint64_t now_ms, uint64_t elapsed_ms)
             return false;
     }
     return true;
-}
-
-void keys_export(const struct peer_record *record)
-{
-    unsigned older = record->keys[1].given.key.serial < record->keys[0].given.key.serial;
-    uint64_t now_ms = clock_ms();
-
-    for (unsigned i = 0; i < 2; i++) {
-        const struct key_record *key = &record->keys[older ^ i];
-        struct channel_usage sent, received;
-        struct msg_key exported;
-
-        if (!record->draft.keys[older ^ i])
-            continue;
-        channel_key_usage(record->draft.keys[older ^ i], &sent, &received);
-        exported = key->given;
-        exported.sent = sent.position;
-        exported.sent_usage = sent.blocks;
-        exported.accepted = received.position;
-        if (key->expires_ms)
-            exported.lifetime = 1 + (uint32_t)((RTE_MAX(key->expires_ms, now_ms) - now_ms) / 1000);
-        ipc_send(dataplane.supervisor, MSG_KEY_EXPORTED, &exported, sizeof(exported));
-        explicit_bzero(&exported, sizeof(exported));
-    }
-    if (record->send_serial)
-        ipc_send(dataplane.supervisor, MSG_SWAP_EXPORTED,
-                 &(struct key_ref){record->draft.ref, record->send_serial}, sizeof(struct key_ref));
 }

@@ -209,6 +209,9 @@ static void on_peer_new(void *context, struct ipc_message *message)
     if (ref.slot >= dataplane.slots_used)
         dataplane.slots_used = ref.slot + 1;
     reset_counters(ref);
+    // What it has sent through an earlier dataplane does not make it busy.
+    record->lease.sent = counter_get(&peer_counters(&record->draft)->sent.wire.packets);
+    record->lease.received = counter_get(&peer_counters(&record->draft)->received.wire.packets);
     leases_revoke(record);
     choose_workers(&record->draft);
     apply_settings(record, *settings);

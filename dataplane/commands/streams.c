@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <sys/epoll.h>
 
+#include "common/messages/msg_export.h"
 #include "dataplane/commands/commands.h"
 #include "dataplane/forward/connection.h"
 #include "dataplane/link/stream.h"
@@ -172,8 +173,8 @@ void streams_export(void)
             size = stream_export(connection->stream, buffered, sizeof(buffered));
         if (size >= 0)
             ipc_send_message(dataplane.supervisor,
-                             &(struct ipc_message){MSG_STREAM_EXPORTED, &head, sizeof(head),
-                                                   buffered, (size_t)size, &fd, 1});
+                             &(struct ipc_message){MSG_EXPORT_STREAM, &head, sizeof(head), buffered,
+                                                   (size_t)size, &fd, 1});
     }
 }
 

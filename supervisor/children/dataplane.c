@@ -1,6 +1,7 @@
 #include "supervisor/children/dataplane.h"
 
 #include <errno.h>
+#include <event2/event.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,14 +9,15 @@
 
 #include "common/process/task_limit.h"
 #include "supervisor/children/dataplane_supply.h"
+#include "supervisor/children/refill.h"
 #include "supervisor/children/relay.h"
 #include "supervisor/device/device.h"
 #include "supervisor/paths/paths.h"
 #include "supervisor/process/account.h"
 #include "supervisor/supervisor.h"
-#include "supervisor/upgrade/exported.h"
 
 #define EXIT_GRACE_MS 5000
+#define PATH_PAUSE_US 1000
 #define HUNG_SECONDS 20        // longer than a driver takes to restart a port
 #define HUNG_START_SECONDS 120 // for a replacement
 
@@ -80,7 +82,7 @@ static void send_start(struct supervisor *supervisor)
                                            .fds = &supervisor->counters_fd, .fd_count = 1});
 }
 
-static int spawn(struct supervisor *supervisor)
+int dataplane_spawn_idle(struct supervisor *supervisor)
 {
     static const struct ipc_route routes[] = {
         {MSG_DP_STARTED, 0, on_started},
@@ -94,19 +96,45 @@ static int spawn(struct supervisor *supervisor)
         return error;
     ipc_add_routes(child->ipc, relay_dataplane_routes, supervisor);
     ipc_add_routes(child->ipc, routes, supervisor);
-    ipc_add_routes(child->ipc, upgrade_routes, supervisor);
     watchdog_attach(&supervisor->dataplane.watchdog,
                     supervisor->dataplane.has_run ? HUNG_START_SECONDS : 0);
     send_start(supervisor);
-    // Packets wait in the kernel until the last two steps, by when they have somewhere to go.
-    relay_restore_dataplane(supervisor);
+    refill_peers(supervisor);
+    return 0;
+}
+
+// Each path takes a probe. Peers are on the socket meanwhile, and the keys go first.
+static void on_path_turn(evutil_socket_t fd, short events, void *argument)
+{
+    struct supervisor *supervisor = argument;
+    struct dataplane_child *dataplane = &supervisor->dataplane;
+
+    if (!ipc_is_flushed(dataplane->child.ipc) || refill_paths(supervisor, &dataplane->path_slot))
+        evtimer_add(dataplane->path_timer, &(struct timeval){.tv_usec = PATH_PAUSE_US});
+}
+
+void dataplane_put_to_work(struct supervisor *supervisor)
+{
+    struct child *child = &supervisor->dataplane.child;
+
+    // Packets wait in the kernel until the next two steps, by when they have somewhere to go.
+    refill_keys(supervisor);
     if (supervisor->device.tun.ifindex)
         dataplane_send_host(supervisor);
     if (supervisor->sockets.data_fd >= 0)
         dataplane_send_socket(supervisor);
     paths_set_dataplane(supervisor->paths, child->ipc);
-    relay_restore_paths(supervisor);
-    return 0;
+    supervisor->dataplane.path_slot = 0;
+    on_path_turn(-1, 0, supervisor);
+}
+
+int dataplane_spawn(struct supervisor *supervisor)
+{
+    int error = dataplane_spawn_idle(supervisor);
+
+    if (!error)
+        dataplane_put_to_work(supervisor);
+    return error;
 }
 
 void dataplane_forget(struct supervisor *supervisor)
@@ -114,7 +142,8 @@ void dataplane_forget(struct supervisor *supervisor)
     struct dataplane_child *dataplane = &supervisor->dataplane;
 
     dataplane->running = false;
-    dataplane->keys_sealed |= !supervisor->upgrade.exported;
+    dataplane->keys_sealed = true;
+    event_del(dataplane->path_timer);
     paths_set_dataplane(supervisor->paths, NULL);
     relay_dataplane_lost(supervisor);
 }
@@ -125,7 +154,7 @@ static void on_retry(void *context)
 
     if (supervisor->stopping)
         return;
-    if (spawn(supervisor) < 0)
+    if (dataplane_spawn(supervisor) < 0)
         child_retry(&supervisor->dataplane.child);
     else
         log_notice("Replacing penstock-dataplane");
@@ -178,13 +207,13 @@ static struct paths *open_paths(struct supervisor *supervisor, const struct path
     return paths;
 }
 
-int dataplane_start(struct supervisor *supervisor, const struct paths_kept *kept)
+int dataplane_open_paths(struct supervisor *supervisor, const struct paths_kept *kept)
 {
     struct paths_kept *attached = &supervisor->process->attached;
 
     supervisor->paths = open_paths(supervisor, kept ? kept : attached);
     attached->count = 0;
-    return supervisor->paths ? spawn(supervisor) : -EINVAL;
+    return supervisor->paths ? 0 : -EINVAL;
 }
 
 static unsigned count_workers(const struct config_dataplane *settings)
@@ -227,6 +256,11 @@ int dataplane_init(struct supervisor *supervisor, void (*ended)(void *supervisor
         return -EINVAL;
     if (child_init(child, supervisor->base, supervisor->process->folder) < 0)
         return -EINVAL;
+    dataplane->path_timer = evtimer_new(supervisor->base, on_path_turn, supervisor);
+    if (!dataplane->path_timer) {
+        log_error("Cannot start: out of memory");
+        return -ENOMEM;
+    }
     return watchdog_init(&dataplane->watchdog, child);
 }
 
@@ -235,6 +269,8 @@ void dataplane_free(struct supervisor *supervisor)
     if (supervisor->paths)
         paths_set_dataplane(supervisor->paths, NULL);
     child_stop(&supervisor->dataplane.child, EXIT_GRACE_MS);
+    if (supervisor->dataplane.path_timer)
+        event_free(supervisor->dataplane.path_timer);
     watchdog_free(&supervisor->dataplane.watchdog);
     child_free(&supervisor->dataplane.child);
     if (supervisor->paths && supervisor->exit.restart)

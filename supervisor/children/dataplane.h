@@ -4,10 +4,14 @@
 struct paths_kept;
 struct supervisor;
 
-// These return 0, or a negative errno after logging the cause. dataplane_start() makes the first
-// change to the host. `kept` is NULL but after an upgrade. `ended` is as in struct child.
+// These return 0, or a negative errno after logging the cause. `ended` is as in struct child.
 int dataplane_init(struct supervisor *supervisor, void (*ended)(void *supervisor));
-int dataplane_start(struct supervisor *supervisor, const struct paths_kept *kept);
-// Once the process has been reaped: seals the keys that it did not export, and drops its streams.
+// Makes the first change to the host. `kept` is NULL but after an upgrade.
+int dataplane_open_paths(struct supervisor *supervisor, const struct paths_kept *kept);
+int dataplane_spawn(struct supervisor *supervisor);
+// The same in two steps. After the first it has the peers, but no key and nothing to read from.
+int dataplane_spawn_idle(struct supervisor *supervisor);
+void dataplane_put_to_work(struct supervisor *supervisor);
+// Once the process has been reaped: seals its keys, and drops its streams.
 void dataplane_forget(struct supervisor *supervisor);
 void dataplane_free(struct supervisor *supervisor);

@@ -1,3 +1,3 @@
 supervisor_sources += files('child.c', 'control.c', 'dataplane.c', 'dataplane_supply.c',
-                            'metrics.c', 'peers.c', 'relay.c', 'requests.c', 'store.c',
+                            'metrics.c', 'peers.c', 'refill.c', 'relay.c', 'requests.c', 'store.c',
                             'watchdog.c')

@@ -289,16 +289,25 @@ void peers_seal(struct peers *peers, const struct counters *counters, uint64_t n
                          now_ms, date_ns);
 }
 
-void peers_take_export(struct peers *peers, const struct msg_key *exported)
+void peer_take_export(struct kept_peer *peer, const struct exported_peer *exported)
 {
-    struct peer_key *key =
-        peer_find_key(peers_find(peers, exported->key.peer), exported->key.serial);
+    uint32_t sending = (uint32_t)exported->sending_serial;
 
-    if (!key || !key->exposed || exported->key_id != key->key.key_id ||
-        exported->use < key->key.use || exported->use > KEY_RECEIVE_ONLY)
-        return;
-    key->key = *exported;
-    key->exposed = false;
+    peer->exported = true;
+    // A swap may have been on its way to that dataplane.
+    if (sending > peer->state.sending_serial && peer_find_key(peer, sending))
+        peer->state.sending_serial = sending;
+    for (int i = 0; i < 2; i++) {
+        const struct exported_key *last = &exported->keys[i];
+        struct peer_key *key = peer_find_key(peer, (uint32_t)last->serial);
+
+        if (!key || !key->exposed)
+            continue;
+        key->key.sent = MAX(key->key.sent, last->sent);
+        key->key.accepted = MAX(key->key.accepted, last->accepted);
+        key->key.sent_usage = last->sent_usage;
+        key->exposed = false;
+    }
 }
 
 struct kept_stream *peers_find_stream(const struct peers *peers, uint32_t id)

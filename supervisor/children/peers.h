@@ -8,6 +8,11 @@
 #include "common/messages/counters.h"
 #include "common/messages/ipc_parts.h"
 #include "common/messages/msg_control.h"
+#include "common/messages/msg_export.h"
+
+// Upper bounds on what a restored peer and each of its routes take of a channel's queue.
+#define QUEUED_PER_PEER 4096UL
+#define QUEUED_PER_ROUTE 256UL
 
 struct peer_key {
     struct msg_key key;  // its serial is 0 for none
@@ -15,7 +20,7 @@ struct peer_key {
     uint64_t expires_ms; // or 0
     uint64_t date_ns;    // at `created_ms`, had it never been set back
     // A dataplane has been given the key in this form, and may have sent with it. Such a key is
-    // never given out again until peers_seal() or peers_take_export() has made that safe.
+    // never given out again until peers_seal() or peer_take_export() has made that safe.
     bool exposed;
     bool ready_told, used_told; // control has had MSG_KEY_READY, and MSG_KEY_USED
 };
@@ -44,6 +49,7 @@ struct kept_peer {
     LIST_HEAD(, peer_route) routes;
     void *opaque; // the tail of its record
     size_t opaque_size;
+    bool exported; // the dataplane from before an upgrade has named it
 };
 
 struct kept_stream {
@@ -105,8 +111,8 @@ bool peer_key_give(struct peer_key *key, struct msg_key *out, uint64_t now_ms);
 // receive, above the floor in `counters`. A static key goes on sending, from a later position.
 void peers_seal(struct peers *peers, const struct counters *counters, uint64_t now_ms,
                 uint64_t date_ns);
-// Takes a key's final positions from a dataplane that has stopped for good.
-void peers_take_export(struct peers *peers, const struct msg_key *exported);
+// Takes its keys' final positions from a dataplane that has stopped for good.
+void peer_take_export(struct kept_peer *peer, const struct exported_peer *exported);
 
 struct kept_stream *peers_find_stream(const struct peers *peers, uint32_t id);
 // Takes over `fd`. Returns 0, -ENOENT or -ENOMEM.

@@ -8,10 +8,6 @@
 #include "supervisor/paths/paths.h"
 #include "supervisor/supervisor.h"
 
-// Upper bounds on what a restored peer and each of its routes take of a channel's queue.
-#define QUEUED_PER_PEER 4096UL
-#define QUEUED_PER_ROUTE 256UL
-
 static void to_dataplane(struct supervisor *supervisor, uint32_t type, const void *body,
                          size_t size)
 {
@@ -461,70 +457,4 @@ void relay_dataplane_lost(struct supervisor *supervisor)
         forget_stream(supervisor, closed.stream);
         to_control(supervisor, MSG_STREAM_CLOSE, &closed, sizeof(closed));
     }
-}
-
-static void restore_routes(struct supervisor *supervisor, const struct kept_peer *peer, bool own)
-{
-    const struct msg_peer_record *record = &peer->state.record;
-    const struct peer_route *route;
-
-    LIST_FOREACH (route, &peer->routes, next)
-        if (own == (ip_equal(&route->prefix.addr, &record->address4) ||
-                    ip_equal(&route->prefix.addr, &record->address6)))
-            to_dataplane(supervisor, MSG_ROUTE_ADD,
-                         &(struct msg_route){peer->state.peer.peer, route->prefix},
-                         sizeof(struct msg_route));
-}
-
-static void restore_peer(struct supervisor *supervisor, struct kept_peer *peer)
-{
-    struct kept_peer_state *state = &peer->state;
-    struct key_ref sending = {state->peer.peer, state->sending_serial};
-    const struct peer_key *key = peer_find_key(peer, sending.serial);
-
-    to_dataplane(supervisor, MSG_PEER_NEW, &state->peer, sizeof(state->peer));
-    // The dataplane takes a peer's first host routes for its own addresses.
-    restore_routes(supervisor, peer, true);
-    restore_routes(supervisor, peer, false);
-    give_key(supervisor, &state->keys[!(state->last_serial & 1)]);
-    give_key(supervisor, &state->keys[state->last_serial & 1]);
-    if (key && key->key.use != KEY_RECEIVE_ONLY)
-        to_dataplane(supervisor, MSG_KEY_SWAP, &sending, sizeof(sending));
-}
-
-static bool is_reachable(const struct supervisor *supervisor, const struct kept_peer *peer)
-{
-    uint32_t stream = peer->state.peer.stream;
-
-    return !peer->state.gone && (!stream || peers_find_stream(&supervisor->peers, stream));
-}
-
-void relay_restore_dataplane(struct supervisor *supervisor)
-{
-    struct kept_stream *parked;
-    struct kept_peer *peer;
-
-    ipc_raise_queue_limit(supervisor->dataplane.child.ipc,
-                          supervisor->peers.max_peers * QUEUED_PER_PEER +
-                              supervisor->peers.route_count * QUEUED_PER_ROUTE);
-    LIST_FOREACH (parked, &supervisor->peers.streams, next) {
-        ipc_raise_queue_limit(supervisor->dataplane.child.ipc, parked->buffered_size);
-        ipc_send_message(supervisor->dataplane.child.ipc,
-                         &(struct ipc_message){MSG_STREAM_NEW, &(struct msg_stream){parked->id},
-                                               sizeof(struct msg_stream), parked->buffered,
-                                               parked->buffered_size, &parked->fd, 1});
-        stream_unpark(parked);
-    }
-    for (uint32_t slot = 0; (peer = peers_next(&supervisor->peers, &slot));)
-        if (is_reachable(supervisor, peer))
-            restore_peer(supervisor, peer);
-}
-
-void relay_restore_paths(struct supervisor *supervisor)
-{
-    struct kept_peer *peer;
-
-    for (uint32_t slot = 0; (peer = peers_next(&supervisor->peers, &slot));)
-        if (is_reachable(supervisor, peer))
-            set_path(supervisor, peer);
 }

@@ -16,8 +16,6 @@ void relay_restore_control(struct supervisor *supervisor);
 // Tells control, if it runs, what the dataplane said while it was away, and who has been kicked.
 void relay_catch_up(struct supervisor *supervisor);
 
-// After the dataplane has been reaped: seals its keys, and reports its streams closed.
+// After the dataplane has stopped for good: seals the keys, and reports closed the streams, that it
+// has not exported.
 void relay_dataplane_lost(struct supervisor *supervisor);
-// These give a new dataplane every stream, peer, route and key, and then each peer's path.
-void relay_restore_dataplane(struct supervisor *supervisor);
-void relay_restore_paths(struct supervisor *supervisor);

@@ -35,6 +35,8 @@ struct dataplane_child {
     struct watchdog watchdog;
     unsigned worker_count;
     uint32_t max_mtu;
+    struct event *path_timer; // while a new dataplane gets its peers' paths, from `path_slot` on
+    uint32_t path_slot;
     bool running;     // it has sent MSG_DP_STARTED
     bool has_run;     // so its death is no longer a failure to start
     bool keys_sealed; // and control has not been told

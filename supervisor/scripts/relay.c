@@ -390,11 +390,3 @@ struct hook_load hook_relay_load(const struct hook_relay *relay)
         return (struct hook_load){0};
     return (struct hook_load){relay->queue.count, relay->sent_count, relay->queue.client_calls};
 }
-
-void hook_relay_pause(struct hook_relay *relay, bool paused)
-{
-    if (relay == NULL)
-        return;
-    relay->paused = paused;
-    turns_wake(relay);
-}

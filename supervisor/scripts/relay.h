@@ -52,8 +52,5 @@ struct hook_waits hook_relay_waits(const struct hook_relay *relay);
 
 // ---- In an upgrade ----
 
-// While paused, no call is begun.
-void hook_relay_pause(struct hook_relay *relay, bool paused);
-
 // Takes the channel of a hooks process that has lived on.
 void hook_relay_adopt(struct hook_relay *relay, struct ipc *hooks);

@@ -27,7 +27,7 @@ struct hook_relay {
     struct variables peer; // the tls_* and X509_* of a tunnel that has one
     struct ipc_parts text; // of the next result
     unsigned sent_count;
-    bool paused, given_up;
+    bool given_up;
 
     // From the configuration, which a reload replaces.
     int verb;

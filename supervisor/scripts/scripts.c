@@ -194,7 +194,6 @@ void scripts_note_stop(struct supervisor *supervisor)
 
 void scripts_see_off(struct supervisor *supervisor)
 {
-    hook_relay_pause(supervisor->scripts.relay, false);
     hook_relay_see_off(supervisor->scripts.relay, true);
     if (supervisor->config->server.enabled)
         relay_drop_unrecorded(supervisor);

@@ -322,7 +322,7 @@ void turns_pump(evutil_socket_t fd, short what, void *arg)
 
     relay->owner.moved(relay->owner.context);
     for (unsigned line = 0; line < LINE_COUNT; line++)
-        while (!relay->paused && (line == LINE_LOCAL || relay->facts.is_ready || relay->given_up) &&
+        while ((line == LINE_LOCAL || relay->facts.is_ready || relay->given_up) &&
                (call = queue_start_next(&relay->queue, line)) != NULL)
             begin(call);
 }

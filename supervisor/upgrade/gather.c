@@ -81,8 +81,8 @@ static bool gather_peers(struct codec_memory *memory, struct handed_state *state
     return true;
 }
 
-static bool gather_totals(struct codec_memory *memory, struct handed_totals *totals,
-                          const struct supervisor *supervisor)
+bool gather_totals(struct codec_memory *memory, struct handed_totals *totals,
+                   const struct supervisor *supervisor)
 {
     const struct counters *counters = supervisor->counters;
     uint32_t slots = supervisor->peers.max_peers;
@@ -119,6 +119,8 @@ static void pass_descriptors_on(const struct handed_state *state)
         pass_on(state->sockets.more_fds[i]);
     pass_on(state->hooks_process.channel);
     pass_on(state->hooks_process.output);
+    pass_on(state->dataplane.process.channel);
+    pass_on(state->dataplane.process.output);
     for (int kind = 0; kind < SOCKET_KIND_COUNT; kind++)
         pass_on(state->sockets.held[kind].fd);
     for (unsigned i = 0; i < state->device.tun.queue_count; i++)
@@ -143,6 +145,8 @@ int gather_state(struct codec_memory *memory, struct handed_state *state,
     state->drain = supervisor->process->drain;
     state->sockets = supervisor->sockets;
     state->hooks_process = child_keep(&supervisor->scripts.child);
+    state->dataplane = (struct handed_dataplane){child_keep(&supervisor->dataplane.child),
+                                                 supervisor->upgrade.overlap.tally};
     state->scripts = relay ? hook_relay_save(memory, relay) : NULL;
     if ((relay && !state->scripts) || !gather_device(memory, &state->device, &supervisor->device) ||
         !gather_store(memory, state, &supervisor->process->store) ||

@@ -1,4 +1,4 @@
-// Collects what a supervisor leaves to its successor, once control and the dataplane have gone.
+// Collects what a supervisor leaves to its successor, once control has gone.
 #pragma once
 
 #include "supervisor/upgrade/handed.h"
@@ -10,3 +10,6 @@ struct supervisor;
 // -ENOMEM.
 int gather_state(struct codec_memory *memory, struct handed_state *state,
                  const struct supervisor *supervisor);
+// Only the totals. Returns false without memory.
+bool gather_totals(struct codec_memory *memory, struct handed_totals *totals,
+                   const struct supervisor *supervisor);

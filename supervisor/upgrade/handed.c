@@ -313,6 +313,18 @@ static const struct codec_field hooks_process_fields[] = {
 };
 #undef STRUCT
 
+#define STRUCT struct handed_dataplane
+static const struct codec_field running_dataplane_fields[] = {
+    {"pid", CODEC_NUMBER, AT(process.pid), .limit = INT32_MAX},
+    {"channel", CODEC_DESCRIPTOR, AT(process.channel)},
+    {"output", CODEC_DESCRIPTOR, AT(process.output)},
+    {"tally_pid", CODEC_NUMBER, AT(tally.pid), .limit = INT32_MAX},
+    {"tally_channel", CODEC_DESCRIPTOR, AT(tally.channel)},
+    {"tally_totals", CODEC_DESCRIPTOR, AT(tally.totals)},
+    {0},
+};
+#undef STRUCT
+
 #define STRUCT struct handed_state
 static const struct codec_field handover_fields[] = {
     {"trial", CODEC_NUMBER, AT(trial)},
@@ -335,6 +347,8 @@ static const struct codec_field handover_fields[] = {
     {"totals", CODEC_MESSAGE, AT(totals), .fields = totals_fields},
     {"scripts", CODEC_MESSAGE, POINTER(scripts), .fields = scripts_fields},
     {"hooks_process", CODEC_MESSAGE, AT(hooks_process), .fields = hooks_process_fields},
+    {"export_channel", CODEC_NUMBER, AT(export_channel)},
+    {"dataplane", CODEC_MESSAGE, AT(dataplane), .fields = running_dataplane_fields},
     {0},
 };
 #undef STRUCT

@@ -11,6 +11,7 @@
 #include "supervisor/orders/state.h"
 #include "supervisor/paths/paths.h"
 #include "supervisor/scripts/kept_format.h"
+#include "supervisor/upgrade/state.h"
 
 struct handed_config {
     const char *directory;
@@ -83,10 +84,15 @@ struct handed_totals {
     unsigned control_restarts, dataplane_restarts;
 };
 
+struct handed_dataplane {
+    struct child_kept process;
+    struct tally tally;
+};
+
 struct handed_state {
     bool trial;
     struct handed_config config;
-    uint32_t hooks_channel;
+    uint32_t hooks_channel, export_channel;
     int64_t start_time;
     int call;
     uint32_t last_generation, last_stream;
@@ -102,6 +108,7 @@ struct handed_state {
     struct handed_totals totals;
     struct kept_scripts *scripts;
     struct child_kept hooks_process;
+    struct handed_dataplane dataplane;
 };
 
 extern const struct codec_format handover_format;

@@ -40,6 +40,7 @@ static int write_state(int fd, struct codec_memory *memory, struct handed_state 
                                                store->inputs.items, store->arguments.count,
                                                store->inputs.count};
         state->hooks_channel = supervisor->scripts.relay ? HOOKS_CHANNEL_VERSION : 0;
+        state->export_channel = EXPORT_CHANNEL_VERSION;
         error = codec_encode(memory, &handover_format, state, &bytes);
     }
     if (!error)
@@ -72,6 +73,21 @@ int handover_write(int fd, const struct supervisor *supervisor, const struct pat
     return error;
 }
 
+int handover_write_totals(int fd, const struct supervisor *supervisor)
+{
+    struct handed_state state = {0};
+    struct codec_memory memory = {0};
+    struct codec_bytes bytes;
+    int error = gather_totals(&memory, &state.totals, supervisor) ? 0 : -ENOMEM;
+
+    if (!error)
+        error = codec_encode(&memory, &handover_format, &state, &bytes);
+    if (!error)
+        error = write_bytes(fd, bytes);
+    codec_wipe(&memory);
+    return error;
+}
+
 static int read_config(const struct handed_config *handed, struct config **config)
 {
     struct config_store *store = store_new(NULL, SIZE_MAX);
@@ -93,7 +109,7 @@ static int read_config(const struct handed_config *handed, struct config **confi
     return error;
 }
 
-static int read_state(struct handover *handover, int fd)
+int handover_read(struct handover *handover, int fd)
 {
     struct stat status;
     uint8_t *bytes;
@@ -120,7 +136,7 @@ int handover_open(struct handover *handover, int fd, struct config **config)
     int error;
 
     *handover = (struct handover){.call = -1};
-    error = read_state(handover, fd);
+    error = handover_read(handover, fd);
     close(fd);
     if (error)
         return error;
@@ -131,6 +147,8 @@ int handover_open(struct handover *handover, int fd, struct config **config)
     handover->paths = state->paths;
     if (state->hooks_channel && state->hooks_channel != HOOKS_CHANNEL_VERSION)
         return -EPROTONOSUPPORT;
+    if (state->export_channel && state->export_channel != EXPORT_CHANNEL_VERSION)
+        return -ENOPROTOOPT;
     return read_config(&state->config, config);
 }
 

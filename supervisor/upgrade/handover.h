@@ -11,16 +11,19 @@
 struct config;
 struct supervisor;
 
-// Both return 0 or a negative errno. They write to the memfd `fd` from its start.
+// These return 0 or a negative errno. They write to the memfd `fd` from its start.
 int handover_write_trial(int fd, const struct supervisor *supervisor);
-// Once the children have gone. It clears close-on-exec on every descriptor that it names, but for
+// Once control has gone. It clears close-on-exec on every descriptor that it names, but for
 // those in `paths`.
 int handover_write(int fd, const struct supervisor *supervisor, const struct paths_kept *paths,
                    int call);
+int handover_write_totals(int fd, const struct supervisor *supervisor);
 
 // Reads and closes `fd`. Returns 0, -EPROTO for another HANDOVER_VERSION, -EPROTONOSUPPORT for a
-// hooks process that this version cannot talk to, or another negative errno. *config is as
-// config_load() leaves it.
+// hooks process that this version cannot talk to, -ENOPROTOOPT for such a dataplane, or another
+// negative errno. *config is as config_load() leaves it.
 int handover_open(struct handover *handover, int fd, struct config **config);
+// Only fills in `state`, and leaves `fd` open.
+int handover_read(struct handover *handover, int fd);
 // Wipes `state`, with its keys.
 void handover_close(struct handover *handover);

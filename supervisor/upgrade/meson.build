@@ -1,2 +1,2 @@
-supervisor_sources += files('exported.c', 'gather.c', 'handed.c', 'handed_plan.c', 'handover.c',
-                            'restore.c', 'upgrade.c')
+supervisor_sources += files('gather.c', 'handed.c', 'handed_plan.c', 'handover.c', 'overlap.c',
+                            'restore.c', 'tally.c', 'upgrade.c')

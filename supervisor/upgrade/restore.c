@@ -73,8 +73,7 @@ static int restore_peer(struct peers *peers, const struct handed_peer *handed)
     return error;
 }
 
-// The shared counters are made anew, since their layout is this version's own.
-static int restore_totals(struct supervisor *supervisor, const struct handed_totals *totals)
+int restore_counters(struct supervisor *supervisor, const struct handed_totals *totals)
 {
     uint32_t slots = supervisor->peers.max_peers;
     struct counters *counters;
@@ -82,21 +81,33 @@ static int restore_totals(struct supervisor *supervisor, const struct handed_tot
     for (size_t i = 0; i < totals->peer_count; i++)
         if (totals->peers[i].slot >= slots)
             return -EBADMSG;
-    supervisor->handshakes = totals->handshakes;
-    supervisor->rekeys = totals->rekeys;
-    supervisor->control.child.restarts = totals->control_restarts;
-    supervisor->dataplane.child.restarts = totals->dataplane_restarts;
-    supervisor->counters_fd = counters_create(slots);
-    if (supervisor->counters_fd < 0)
-        return supervisor->counters_fd;
     counters = counters_map(supervisor->counters_fd, slots, PROT_READ | PROT_WRITE);
     if (!counters)
         return -ENOMEM;
     memcpy(counters->workers, totals->workers, sizeof(counters->workers));
-    for (size_t i = 0; i < totals->peer_count; i++)
-        counters->peers[totals->peers[i].slot] = totals->peers[i].counters;
+    for (size_t i = 0; i < totals->peer_count; i++) {
+        const struct handed_counters *handed = &totals->peers[i];
+        struct peer_counters *slot = &counters->peers[handed->slot];
+
+        // The new dataplane may have given the slot to a peer that the old one never heard of.
+        if (slot->generation == handed->counters.generation ||
+            !peers_find(&supervisor->peers, (struct peer_ref){handed->slot, slot->generation}))
+            *slot = handed->counters;
+    }
     counters_unmap(counters, slots);
     return 0;
+}
+
+// The shared counters are made anew, since their layout is this version's own.
+static int restore_totals(struct supervisor *supervisor, const struct handed_totals *totals)
+{
+    supervisor->handshakes = totals->handshakes;
+    supervisor->rekeys = totals->rekeys;
+    supervisor->control.child.restarts = totals->control_restarts;
+    supervisor->dataplane.child.restarts = totals->dataplane_restarts;
+    supervisor->counters_fd = counters_create(supervisor->peers.max_peers);
+    return supervisor->counters_fd < 0 ? supervisor->counters_fd
+                                       : restore_counters(supervisor, totals);
 }
 
 int restore_state(struct supervisor *supervisor, const struct handed_state *state)

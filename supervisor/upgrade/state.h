@@ -7,24 +7,44 @@
 #include <stdint.h>
 
 #include "state/codec.h"
+#include "supervisor/children/child.h"
 #include "supervisor/paths/paths.h"
+
+struct supervisor;
 
 enum upgrade_phase {
     UPGRADE_NONE,
     UPGRADE_TRYING,
     UPGRADE_ENDING_CONTROL,
+    // In the successor.
+    UPGRADE_PREPARING, // a new dataplane takes the peers, while the old one forwards
     UPGRADE_EXPORTING,
-    UPGRADE_RESUMING, // in the successor, or after an exec that failed
+    UPGRADE_FILLING,  // the new one takes the keys
+    UPGRADE_RESUMING, // control starts
+};
+
+struct tally {
+    int32_t pid; // 0 if there is none
+    int32_t channel, totals;
+    bool asked;
+};
+
+struct overlap {
+    struct child old; // the dataplane
+    struct tally tally;
+    bool exported; // its export is whole
+    void (*done)(struct supervisor *supervisor);
 };
 
 struct upgrade {
     enum upgrade_phase phase;
     struct order *call;
     char program[PATH_MAX];
-    int state; // the handover's memfd, from UPGRADE_TRYING to UPGRADE_EXPORTING
+    int state; // the handover's memfd, until the exec
     struct job *trial;
     struct event *deadline;
-    bool exported; // the dataplane's export is whole
+    struct overlap overlap;
+    uint32_t held_signals; // a bit for each
 };
 
 struct handover {

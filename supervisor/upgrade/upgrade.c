@@ -21,13 +21,16 @@
 #include "supervisor/scripts/relay.h"
 #include "supervisor/scripts/scripts.h"
 #include "supervisor/supervisor.h"
+#include "supervisor/upgrade/handed.h"
 #include "supervisor/upgrade/handover.h"
+#include "supervisor/upgrade/overlap.h"
 #include "supervisor/upgrade/restore.h"
+#include "supervisor/upgrade/tally.h"
 
 #define TRIAL_MS 20000
-#define EXPORT_SECONDS 5
 #define RESUME_SECONDS 60
-#define TRIAL_PASSED "ready to take over"
+// A version that ends its dataplane first looks only for the first four words.
+#define TRIAL_PASSED "ready to take over a running dataplane"
 
 static void give_up(struct supervisor *supervisor, const char *what, const char *why)
 {
@@ -39,6 +42,7 @@ static void give_up(struct supervisor *supervisor, const char *what, const char 
     if (upgrade->state >= 0)
         close(upgrade->state);
     event_del(upgrade->deadline);
+    overlap_free(supervisor);
     *upgrade = (struct upgrade){.state = -1, .deadline = upgrade->deadline};
 }
 
@@ -58,16 +62,6 @@ static void execute(const struct supervisor *supervisor)
         execv(upgrade->program, supervisor->process->argv);
 }
 
-// Each child that cannot be started now is tried again, like one that crashed.
-static void start_children(struct supervisor *supervisor)
-{
-    if (scripts_start(supervisor) < 0)
-        child_retry(&supervisor->scripts.child);
-    if (control_start(supervisor) < 0)
-        child_retry(&supervisor->control.child);
-    metrics_start(supervisor);
-}
-
 static int hand_over(struct supervisor *supervisor)
 {
     struct upgrade *upgrade = &supervisor->upgrade;
@@ -76,7 +70,9 @@ static int hand_over(struct supervisor *supervisor)
     int error;
 
     paths_keep(supervisor->paths, &kept);
-    error = handover_write(upgrade->state, supervisor, &kept, upgrade->call->fd);
+    error = tally_start(&upgrade->overlap.tally, supervisor);
+    if (!error)
+        error = handover_write(upgrade->state, supervisor, &kept, upgrade->call->fd);
     if (!error) {
         // Signals wait until the successor has its handlers.
         sigfillset(&all);
@@ -90,22 +86,6 @@ static int hand_over(struct supervisor *supervisor)
     }
     paths_keep_undo(supervisor->paths);
     return error;
-}
-
-bool upgrade_dataplane_ended(struct supervisor *supervisor)
-{
-    struct upgrade *upgrade = &supervisor->upgrade;
-
-    if (upgrade->phase != UPGRADE_EXPORTING || supervisor->stopping)
-        return false;
-    if (!upgrade->exported)
-        log_warning("WARNING: the dataplane did not export its keys; every peer will renegotiate");
-    refuse(supervisor, strerror(-hand_over(supervisor)));
-    // No dataplane has had the exported keys, so this version's next one still may.
-    child_retry(&supervisor->dataplane.child);
-    hook_relay_pause(supervisor->scripts.relay, false);
-    start_children(supervisor);
-    return true;
 }
 
 bool upgrade_control_ended(struct supervisor *supervisor)
@@ -122,23 +102,31 @@ bool upgrade_control_ended(struct supervisor *supervisor)
         child_retry(&supervisor->control.child);
         return true;
     }
-    hook_relay_pause(supervisor->scripts.relay, true);
     metrics_stop(supervisor);
-    upgrade->phase = UPGRADE_EXPORTING;
-    ipc_send(supervisor->dataplane.child.ipc, MSG_DP_EXPORT, NULL, 0);
-    evtimer_add(upgrade->deadline, &(struct timeval){EXPORT_SECONDS});
+    // The dataplane knows nothing of all this, so it goes on as it was if the exec fails.
+    refuse(supervisor, strerror(-hand_over(supervisor)));
+    metrics_start(supervisor);
+    child_retry(&supervisor->control.child);
     return true;
 }
 
 static void on_deadline(evutil_socket_t fd, short events, void *argument)
 {
     struct supervisor *supervisor = argument;
-    const struct child *dataplane = &supervisor->dataplane.child;
 
     if (supervisor->upgrade.phase == UPGRADE_RESUMING)
         give_up(supervisor, "upgraded, but not running", "see the log");
-    else if (dataplane->pid)
-        sandbox_kill(dataplane->pid, dataplane->sandbox.uid);
+    else
+        overlap_time_out(supervisor);
+}
+
+bool upgrade_holds_signal(struct supervisor *supervisor, int number)
+{
+    struct upgrade *upgrade = &supervisor->upgrade;
+    bool held = upgrade->phase >= UPGRADE_PREPARING && upgrade->phase < UPGRADE_RESUMING;
+
+    upgrade->held_signals |= (uint32_t)held << number;
+    return held;
 }
 
 static bool is_settled(const struct supervisor *supervisor)
@@ -238,6 +226,9 @@ int upgrade_answer_trial(const char *folder, const struct config *config, int er
         log_error("it cannot read this version's state, so only a restart can move to it");
     else if (error == -EPROTONOSUPPORT)
         log_error("it cannot talk to the running penstock-hooks, so only a restart can move to it");
+    else if (error == -ENOPROTOOPT)
+        log_error(
+            "it cannot talk to the running penstock-dataplane, so only a restart can move to it");
     else if (error && config)
         config_log_messages(config);
     else if (error)
@@ -249,12 +240,27 @@ int upgrade_answer_trial(const char *folder, const struct config *config, int er
     return puts(TRIAL_PASSED) < 0;
 }
 
+// A child that cannot be started now is tried again, like one that crashed.
+static void resume_control(struct supervisor *supervisor)
+{
+    struct upgrade *upgrade = &supervisor->upgrade;
+
+    upgrade->phase = UPGRADE_RESUMING;
+    evtimer_add(upgrade->deadline, &(struct timeval){RESUME_SECONDS});
+    if (!supervisor->stopping && control_start(supervisor) < 0)
+        child_retry(&supervisor->control.child);
+    for (; upgrade->held_signals; upgrade->held_signals &= upgrade->held_signals - 1)
+        raise(__builtin_ctz(upgrade->held_signals));
+}
+
 int upgrade_resume(struct supervisor *supervisor, struct handover *handover)
 {
     struct upgrade *upgrade = &supervisor->upgrade;
     struct variables variables = {0};
     int error = restore_state(supervisor, handover->state);
 
+    if (!error && handover->state->dataplane.process.pid)
+        error = overlap_adopt(supervisor, &handover->state->dataplane);
     handover_close(handover);
     if (error) {
         log_error("Cannot take over from the earlier version: %s", strerror(-error));
@@ -262,8 +268,6 @@ int upgrade_resume(struct supervisor *supervisor, struct handover *handover)
     }
     if (handover->call >= 0)
         upgrade->call = call_adopt(&supervisor->process->commands, handover->call);
-    upgrade->phase = UPGRADE_RESUMING;
-    evtimer_add(upgrade->deadline, &(struct timeval){RESUME_SECONDS});
     supervisor->control.has_run = supervisor->dataplane.has_run = true;
     // The limits may have changed since the device was made, and each queue and socket needs a
     // reader.
@@ -274,16 +278,23 @@ int upgrade_resume(struct supervisor *supervisor, struct handover *handover)
     sockets_add_workers(&supervisor->sockets, supervisor->config,
                         supervisor->dataplane.worker_count);
     if (supervisor_map_counters(supervisor) < 0 ||
-        (dataplane_start(supervisor, &handover->paths) < 0 && !supervisor->paths))
+        dataplane_open_paths(supervisor, &handover->paths) < 0)
         return -EINVAL;
-    if (!supervisor->dataplane.child.pid)
-        child_retry(&supervisor->dataplane.child);
     if (supervisor->device.plan) {
         device_describe(supervisor, &variables, "init", NULL);
         hook_relay_describe(supervisor->scripts.relay, &variables);
         variables_clear(&variables);
     }
-    start_children(supervisor);
+    if (scripts_start(supervisor) < 0)
+        child_retry(&supervisor->scripts.child);
+    metrics_start(supervisor);
+    if (upgrade->overlap.old.pid) {
+        overlap_begin(supervisor, resume_control);
+        return 0;
+    }
+    if (dataplane_spawn(supervisor) < 0)
+        child_retry(&supervisor->dataplane.child);
+    resume_control(supervisor);
     return 0;
 }
 
@@ -312,6 +323,7 @@ void upgrade_free(struct supervisor *supervisor)
 {
     if (supervisor->upgrade.phase != UPGRADE_NONE)
         refuse(supervisor, "the daemon is stopping");
+    overlap_free(supervisor);
     if (supervisor->upgrade.deadline)
         event_free(supervisor->upgrade.deadline);
 }

@@ -1,5 +1,5 @@
-// `penstockctl upgrade`. The new program is tried first. Then control is ended, the dataplane stops
-// and exports its keys, and the supervisor executes its successor, which starts new children.
+// `penstockctl upgrade`. The new program is tried first. Then control is ended, and the
+// supervisor executes its successor, which replaces the dataplane (overlap.h) and starts control.
 // The hooks process lives on, with the scripts and plugins that it has.
 #pragma once
 
@@ -16,10 +16,11 @@ void upgrade_free(struct supervisor *supervisor);
 
 void command_upgrade(struct supervisor *supervisor, struct order *call, const json_t *request);
 
-// Call when that child has been reaped. They return true if the upgrade takes it from there.
+// Call when control has been reaped. Returns true if the upgrade takes it from there.
 bool upgrade_control_ended(struct supervisor *supervisor);
-bool upgrade_dataplane_ended(struct supervisor *supervisor);
-// Call when either may have started. Answers penstockctl once both have.
+// Returns true if the signal has to wait for the old dataplane's counts. It is then raised again.
+bool upgrade_holds_signal(struct supervisor *supervisor, int number);
+// Call when control or the dataplane may have started. Answers penstockctl once both have.
 void upgrade_note_progress(struct supervisor *supervisor);
 
 // In the new program: answers a trial on standard output, and returns the exit status. `error` is

@@ -5,6 +5,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
+#include "supervisor/children/refill.h"
 #include "supervisor/children/relay.h"
 #include "supervisor/supervisor.h"
 
@@ -105,8 +106,9 @@ static size_t send_one(int fd, const uint8_t *data, size_t size)
 static void replace_children(struct supervisor *supervisor)
 {
     relay_dataplane_lost(supervisor);
-    relay_restore_dataplane(supervisor);
-    relay_restore_paths(supervisor);
+    refill_peers(supervisor);
+    refill_keys(supervisor);
+    refill_paths(supervisor, &(uint32_t){0});
     relay_drop_unrecorded(supervisor);
     relay_restore_control(supervisor);
     relay_catch_up(supervisor);

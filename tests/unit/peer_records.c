@@ -89,8 +89,14 @@ static void move_packets(struct world *world, int half)
 // Exports as many of its keys as `exported` says before it goes: 0 is a crash.
 static void end_dataplane(struct world *world, int exported)
 {
-    for (int i = 0; i < exported; i++)
-        peers_take_export(&world->peers, &world->held[i]);
+    struct exported_peer last = {first};
+
+    for (int i = 0; i < exported; i++) {
+        const struct msg_key *key = &world->held[i];
+
+        last.keys[i] = (struct exported_key){key->key.serial, key->sent, key->accepted};
+    }
+    peer_take_export(world->peer, &last);
     memset(world->held, 0, sizeof(world->held));
     peers_seal(&world->peers, world->counters, world->now_ms, world->date * SECOND_NS);
 }
@@ -145,9 +151,12 @@ static void test_a_crash_takes_the_sending_half_and_keeps_the_lifetime(void **st
     assert_true(peer_key_give(peer_find_key(world.peer, 1), &given, 40000));
     assert_true(given.use == KEY_RECEIVE_ONLY && given.accepted == 77 && given.lifetime == 60);
     assert_true(given.send.cipher[0] == 0 && given.receive.cipher[0] == 2);
-    // An export cannot give the right to send back.
-    peers_take_export(&world.peers, &key);
     assert_false(peer_key_give(peer_find_key(world.peer, 1), &given, 40000));
+    // An export can neither give the right to send back nor lower the floor.
+    peer_take_export(world.peer,
+                     &(struct exported_peer){first, .sending_serial = 1, .keys = {{1}}});
+    assert_true(peer_key_give(peer_find_key(world.peer, 1), &given, 40000));
+    assert_true(given.use == KEY_RECEIVE_ONLY && given.accepted == 77);
     peers_expire_keys(&world.peers, 100000);
     assert_null(peer_find_key(world.peer, 1));
     assert_int_equal(peer_add_key(world.peer, &key, 100000, DATE), -EINVAL);

@@ -389,12 +389,24 @@ static void check_handover(const struct handed_state *it)
     check_scripts(it->scripts);
 }
 
+static void check_running_dataplane(const struct handed_state *it, bool runs)
+{
+    assert_int_equal(it->export_channel, runs ? 601 : 0);
+    assert_int_equal(it->dataplane.process.pid, runs ? 602 : 0);
+    assert_int_equal(it->dataplane.process.channel, runs ? 603 : -1);
+    assert_int_equal(it->dataplane.process.output, runs ? 604 : -1);
+    assert_int_equal(it->dataplane.tally.pid, runs ? 605 : 0);
+    assert_int_equal(it->dataplane.tally.channel, runs ? 606 : -1);
+    assert_int_equal(it->dataplane.tally.totals, runs ? 607 : -1);
+}
+
 static void test_handover_samples_load_whole(void **state)
 {
     for (int version = 1; version <= NEWEST_SAMPLE; version++) {
         const struct handed_state *it = sample_load(version, &handover_format, sizeof(*it));
 
         check_handover(it);
+        check_running_dataplane(it, version >= 2);
         assert_int_equal(it->sockets.more_count, version >= 2 ? 2 : 0);
         for (unsigned i = 0; i < it->sockets.more_count; i++)
             assert_int_equal(it->sockets.more_fds[i], 501 + i);

@@ -263,6 +263,7 @@ def test_an_upgrade_whose_dataplane_does_not_export_takes_the_crash_path(lab):
     server = tunnel.server
     wait_reachable(tunnel.client.host, SERVER_INNER)
     stuck = server.kill_child("dataplane", signal.SIGSTOP)
+    server.deaths_expected += 1
     upgrade = lab.start(server.host, program("penstockctl"), "--pid", server.pid, "upgrade")
     server.wait_log("Upgrading to")
     wait_for(lambda: "control" not in server.children(), "the export to be asked for")
