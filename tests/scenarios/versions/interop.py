@@ -7,8 +7,8 @@ import signal
 
 import pytest
 
-from harness import (PENSTOCK, SERVER_INNER, Kind, Roles, UdpStream, fast_path, ping, transfer,
-                     wait_for, wait_reachable)
+from harness import (PENSTOCK, SERVER_INNER, Roles, UdpStream, fast_path, ping, transfer, wait_for,
+                     wait_reachable)
 from harness.cluster import SHARED, Cluster
 from harness.daemon import merge_config
 from harness.guest import GUEST_PATIENCE, KERNEL, Guest
