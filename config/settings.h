@@ -83,7 +83,7 @@ struct config_proxy {
     struct config_strings http_headers; // whole lines, without the line end
 };
 
-// One way to reach the peer: a `remote` line or a <connection> block. Or where to listen.
+// One way to reach the peer: a `remote` line or a <connection> block. Or one `local` of a server.
 struct config_link {
     enum config_transport transport;
     int family;         // AF_UNSPEC, or AF_INET or AF_INET6 from a proto that ends in 4 or 6
@@ -121,6 +121,7 @@ struct config_socket {
     uint32_t mark;
     const char *bind_dev;
     bool multihome;
+    bool same_interface; // multihome same-interface
     bool passtos;
     bool mtu_test;
     int shaper; // bytes a second
@@ -160,6 +161,7 @@ struct config_tunnel {
     bool null_device; // dev null: no device at all
     const char *dev_node;
     enum config_topology topology;
+    bool topology_assumed; // a server that gives out IPv4 addresses on TUN has no `topology` line
     // The second address is the netmask on TAP and with topology subnet, else the other end.
     struct ip_addr ifconfig_local, ifconfig_remote_netmask;
     struct ip_prefix ifconfig_ipv6_local; // with its host bits
@@ -199,6 +201,7 @@ struct config_route {
     unsigned length;
     struct config_address gateway;
     int metric; // -1 if left out: route-metric then applies
+    int table;  // route-table as it stood at that line, or -1 for the last one
 };
 
 enum config_redirect {
@@ -216,6 +219,7 @@ struct config_routes {
     struct config_address gateway;
     struct ip_addr ipv6_gateway;
     int metric;
+    int table; // 0 for the main one
     int delay;
     bool noexec;
     unsigned redirect; // enum config_redirect
@@ -295,6 +299,7 @@ struct config_tls {
     int64_t reneg_packets;
     bool exit_on_failure; // tls-exit
     bool single_session;
+    int crypt_v2_max_age; // in days
     bool push_peer_info;
     bool disable_occ;
     const char *exporter_label; // keying-material-exporter
@@ -382,6 +387,7 @@ enum config_push_address {
 struct config_instance {
     const char *names[PUSH_ADDRESS_COUNT]; // where not NULL, the address is unset until looked up
     bool disable;
+    const char *username;                                   // override-username
     struct ip_addr ifconfig_local, ifconfig_remote_netmask; // ifconfig-push
     struct ip_addr ifconfig_alias; // if set, what the client is told in place of ifconfig_local
     struct ip_prefix ifconfig_ipv6_local;
@@ -419,6 +425,7 @@ struct config_client {
     CONFIG_LIST(struct config_pull_filter) pull_filters;
     bool remote_random; // the caller shuffles the connections
     bool remote_random_hostname;
+    bool preresolve;
     int resolv_retry;      // CONFIG_FOREVER by default
     int connect_retry_max; // 0 for no limit
     bool persist_local_ip, persist_remote_ip;
@@ -439,10 +446,11 @@ struct config_login {
     // A client's side.
     bool auth_user_pass;
     struct config_blob credentials; // user and password lines; ask for whatever is missing
+    bool username_only;
     bool auth_nocache;
     enum config_auth_retry auth_retry;
     const char *static_challenge;
-    bool static_challenge_echo;
+    bool static_challenge_echo, static_challenge_concat;
     const char *auth_token;      // pushed; on a server, set for one client
     const char *auth_token_user; // pushed; already decoded
 
