@@ -20,9 +20,11 @@ enum {
     NETDEV_GET = 1,
     NETDEV_IFINDEX = 1,
     NETDEV_XDP_FEATURES = 3,
+    NETDEV_ZERO_COPY_SEGMENTS = 4,
     NETDEV_METADATA_FEATURES = 5,
     FEATURE_REDIRECT = 2,
     FEATURE_ZERO_COPY = 8,
+    FEATURE_MULTI_BUFFER = 32,
     METADATA_VLAN_TAG = 4,
 };
 
@@ -52,6 +54,30 @@ static bool ethtool(const struct netlink *netlink, const char *interface, void *
     return ioctl(netlink_fd(netlink), SIOCETHTOOL, &request) == 0;
 }
 
+// A feature's number differs between kernels, so it is found by name. True if that fails.
+static bool has_feature(const struct netlink *netlink, const char *interface, const char *name)
+{
+    struct ethtool_gfeatures none = {.cmd = ETHTOOL_GFEATURES};
+    size_t blocks = ethtool(netlink, interface, &none) ? none.size : 0;
+    struct ethtool_gfeatures *features =
+        calloc(1, sizeof(*features) + blocks * sizeof(features->features[0]));
+    struct ethtool_gstrings *names = calloc(1, sizeof(*names) + blocks * 32 * ETH_GSTRING_LEN);
+    bool on = true;
+
+    if (blocks && features && names) {
+        *features = none;
+        *names = (struct ethtool_gstrings){.cmd = ETHTOOL_GSTRINGS, .string_set = ETH_SS_FEATURES};
+        if (!ethtool(netlink, interface, features) || !ethtool(netlink, interface, names))
+            names->len = 0;
+        for (size_t i = 0; i < names->len; i++)
+            if (strncmp((char *)names->data + i * ETH_GSTRING_LEN, name, ETH_GSTRING_LEN) == 0)
+                on = features->features[i / 32].active >> i % 32 & 1;
+    }
+    free(features);
+    free(names);
+    return on;
+}
+
 static void read_settings(struct driver *driver, const struct netlink *netlink,
                           const char *interface)
 {
@@ -71,6 +97,8 @@ static void read_settings(struct driver *driver, const struct netlink *netlink,
     if (ethtool(netlink, interface, &rings))
         driver->receive_ring = rings.rx_pending;
     driver->lro = ethtool(netlink, interface, &flags) && (flags.data & ETH_FLAG_LRO);
+    driver->hardware_gro =
+        strcmp(driver->name, "gve") == 0 && has_feature(netlink, interface, "rx-gro-hw");
 }
 
 static void read_family(const struct nlmsghdr *message, void *id)
@@ -86,10 +114,15 @@ static void read_features(const struct nlmsghdr *message, void *context)
     const struct nlattr *fields[NETDEV_METADATA_FEATURES + 1];
     struct driver *driver = context;
     uint64_t xdp, metadata;
+    uint32_t segments = 0;
 
     netlink_parse(message, sizeof(struct genlmsghdr), fields, ARRAY_SIZE(fields));
     if (!netlink_get_bytes(fields[NETDEV_XDP_FEATURES], &xdp, sizeof(xdp)))
         return;
+    netlink_get_bytes(fields[NETDEV_ZERO_COPY_SEGMENTS], &segments, sizeof(segments));
+    driver->features = (struct driver_features){.known = true,
+                                                .multi_buffer = xdp & FEATURE_MULTI_BUFFER,
+                                                .zero_copy_multi_buffer = segments > 1};
     if (xdp & FEATURE_REDIRECT)
         driver->xdp = xdp & FEATURE_ZERO_COPY ? DRIVER_XDP_ZERO_COPY : DRIVER_XDP_NATIVE;
     else
@@ -131,6 +164,25 @@ void driver_describe(struct driver *driver, const char *interface)
         driver->xdp = DRIVER_XDP_NONE;
 }
 
+static bool is_set(const char *interface, const char *setting)
+{
+    char path[96];
+
+    snprintf(path, sizeof(path), "/sys/class/net/%s/%s", interface, setting);
+
+    FILE *file = fopen(path, "re");
+    int digit = file ? fgetc(file) : EOF;
+
+    if (file)
+        fclose(file);
+    return digit > '0';
+}
+
+bool driver_defers_interrupts(const char *interface)
+{
+    return is_set(interface, "napi_defer_hard_irqs") && is_set(interface, "gro_flush_timeout");
+}
+
 // The settings that drivers are known to object to.
 static void print_remedies(FILE *out, const struct driver *driver, const char *interface,
                            unsigned mtu)
@@ -146,8 +198,9 @@ static void print_remedies(FILE *out, const struct driver *driver, const char *i
             fprintf(out, "%s `ethtool -L %s rx %u tx %u`", joint, interface, half, half);
         joint = ",";
     }
-    if (driver->lro) {
-        fprintf(out, "%s `ethtool -K %s lro off`", joint, interface);
+    if (driver->lro || driver->hardware_gro) {
+        fprintf(out, "%s `ethtool -K %s %s off`", joint, interface,
+                driver->lro ? "lro" : "rx-gro-hw");
         joint = ",";
     }
     if (mtu > max_mtu)
@@ -178,30 +231,6 @@ void driver_explain(const struct driver *driver, const char *interface, unsigned
     }
     fclose(out);
     text[size - 1] = '\0';
-}
-
-// A feature's number differs between kernels, so it is found by name. True if that fails.
-static bool has_feature(const struct netlink *netlink, const char *interface, const char *name)
-{
-    struct ethtool_gfeatures none = {.cmd = ETHTOOL_GFEATURES};
-    size_t blocks = ethtool(netlink, interface, &none) ? none.size : 0;
-    struct ethtool_gfeatures *features =
-        calloc(1, sizeof(*features) + blocks * sizeof(features->features[0]));
-    struct ethtool_gstrings *names = calloc(1, sizeof(*names) + blocks * 32 * ETH_GSTRING_LEN);
-    bool on = true;
-
-    if (blocks && features && names) {
-        *features = none;
-        *names = (struct ethtool_gstrings){.cmd = ETHTOOL_GSTRINGS, .string_set = ETH_SS_FEATURES};
-        if (!ethtool(netlink, interface, features) || !ethtool(netlink, interface, names))
-            names->len = 0;
-        for (size_t i = 0; i < names->len; i++)
-            if (strncmp((char *)names->data + i * ETH_GSTRING_LEN, name, ETH_GSTRING_LEN) == 0)
-                on = features->features[i / 32].active >> i % 32 & 1;
-    }
-    free(features);
-    free(names);
-    return on;
 }
 
 bool driver_strips_tags(const struct driver *driver, const char *interface, char *remedy,

@@ -12,20 +12,32 @@ enum driver_xdp {
     DRIVER_XDP_ZERO_COPY,
 };
 
+// As the kernel reports them, from Linux 6.3.
+struct driver_features {
+    bool known;
+    bool multi_buffer;           // a program can have frames larger than a page
+    bool zero_copy_multi_buffer; // so can a socket in zero-copy mode
+};
+
 struct driver {
     char name[32];
     enum driver_xdp xdp;
+    struct driver_features features;
     uint32_t receive_queues, send_queues; // at least 1
     uint32_t max_queues;
     uint32_t receive_ring; // its descriptors on each queue, or 0 if it does not say
     bool combined;         // its queues come in pairs
     bool lro;
-    bool stacked; // a bridge, bond, VLAN or the like, whose frames other interfaces carry
+    bool hardware_gro; // is on, with a driver that then refuses XDP
+    bool stacked;      // a bridge, bond, VLAN or the like, whose frames other interfaces carry
     bool vlan;
     bool tells_tags; // a program can ask it for a VLAN tag that was stripped
 };
 
 void driver_describe(struct driver *driver, const char *interface);
+
+// Whether the interface's interrupts are set to give way to busy polling.
+bool driver_defers_interrupts(const char *interface);
 
 // Says why there is no native XDP, and what would help. `error` is what attaching gave, or 0.
 void driver_explain(const struct driver *driver, const char *interface, unsigned mtu, int error,

@@ -23,7 +23,7 @@ enum {
     MSG_PORT_XDP,     // msg_port and an unbound AF_XDP socket for each queue
     MSG_PORT_MIRROR,  // msg_port and the TAP device (no headers) that mirrors a DPDK port
     MSG_PORT_MTU,     // msg_port; the kernel's interface has a new MTU
-    MSG_PORT_DELETE,  // msg_port
+    MSG_PORT_DELETE,  // msg_port and spare AF_XDP sockets, to learn when its queues are free
     MSG_DP_LEASES,    // no body; the XDP program's map of leases
     MSG_PEER_PATHS,   // no body; the tail is some msg_peer_path
     MSG_BYPASS_RULES, // no body; the tail is every bypass_rule, replacing all earlier ones

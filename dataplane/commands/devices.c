@@ -7,6 +7,7 @@
 #include "common/log.h"
 #include "dataplane/commands/commands.h"
 #include "dataplane/forward/route/bypass.h"
+#include "dataplane/link/loan.h"
 #include "dataplane/link/port.h"
 #include "dataplane/shared/reclaim.h"
 #include "dataplane/shared/table.h"
@@ -121,12 +122,20 @@ static struct port *withdraw(uint32_t index)
     return port;
 }
 
+static void take_sockets(struct ipc_message *message, int sockets[IPC_MAX_FDS])
+{
+    for (unsigned i = 0; i < message->fd_count; i++)
+        sockets[i] = ipc_take_fd(message, i);
+}
+
 static void on_port_delete(void *context, struct ipc_message *message)
 {
-    struct port *port = withdraw(((const struct msg_port *)message->body)->port);
+    const struct msg_port *request = message->body;
+    int spares[IPC_MAX_FDS];
 
-    if (port)
-        port_close(port);
+    port_close(withdraw(request->port));
+    take_sockets(message, spares);
+    loans_take_spares(request->ifindex, spares, message->fd_count);
 }
 
 static void on_port_xdp(void *context, struct ipc_message *message)
@@ -140,9 +149,8 @@ static void on_port_xdp(void *context, struct ipc_message *message)
         report_failure(request->port, message->fd_count ? -EINVAL : -EMFILE);
         return;
     }
-    on_port_delete(context, message);
-    for (unsigned i = 0; i < message->fd_count; i++)
-        sockets[i] = ipc_take_fd(message, i);
+    port_close(withdraw(request->port));
+    take_sockets(message, sockets);
     error =
         port_open_xdp(&port, request, sockets, message->fd_count, dataplane.settings.worker_count);
     if (error) {
@@ -254,6 +262,7 @@ void devices_tick(void)
 {
     struct pollfd host = {.fd = draft.host[0]};
 
+    loans_collect();
     if (draft.host_count && poll(&host, 1, 0) > 0 && ++ticks_without_host == 2)
         log_error("ERROR: The TUN/TAP device has been deleted, so no packet passes. SIGHUP makes a "
                   "new one");

@@ -1,4 +1,4 @@
-link_lib = static_library('link', 'driver_needs.c',
+link_lib = static_library('link', 'driver_needs.c', 'loan.c', 'physical.c',
                           'eal.c', 'memif.c', 'meter.c', 'mirror.c', 'pool.c', 'port.c',
                           'port_dpdk.c', 'port_xdp.c', 'staging.c', 'stream.c', 'udp.c', 'xsk.c',
                           dependencies: [common, dpdk, threads])

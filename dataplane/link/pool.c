@@ -202,6 +202,7 @@ int pool_create(const struct msg_dp_start *start, bool dma, int node)
     struct pool_area large = {.size = (768 + 256 * (size_t)start->worker_count) * LARGE_STRIDE};
 
     small->size = pool_small_size(start);
+    small->wide = !dma && access("/sys/module/mlx5_core", F_OK) == 0;
     small->base = dma ? allocate_dma_area(small->size, node) : map_small_area(small->size, node);
     // No device sees these, so only the pages that packets reach ever become resident.
     large.base = pool_map(large.size, MAP_NORESERVE);
@@ -209,7 +210,8 @@ int pool_create(const struct msg_dp_start *start, bool dma, int node)
         return -ENOMEM;
     madvise(large.base, large.size, MADV_NOHUGEPAGE);
 
-    packet_pool_small = create_pool("small", small, POOL_PAGE, POOL_SMALL_ROOM, SMALL_CACHE);
+    packet_pool_small = create_pool("small", small, POOL_PAGE,
+                                    small->wide ? POOL_WIDE_CHUNK : POOL_SMALL_ROOM, SMALL_CACHE);
     packet_pool_large = create_pool("large", &large, LARGE_STRIDE, UINT16_MAX, LARGE_CACHE);
     if (!packet_pool_small || !packet_pool_large)
         return -ENOMEM;

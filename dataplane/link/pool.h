@@ -8,18 +8,22 @@
 
 #define POOL_PAGE 4096U
 #define POOL_XDP_HEADROOM 256 // the kernel's, in front of a received frame
-#define POOL_CHUNK (POOL_XDP_HEADROOM + PACKET_SMALL_MAX)
+#define POOL_CHUNK (POOL_XDP_HEADROOM + PACKET_SMALL_MAX) // what AF_XDP may fill
 #define POOL_SMALL_ROOM (POOL_CHUNK + PACKET_TAILROOM)
+// mlx5 maps a chunk of three times a power of two faster than any other below a page. That leaves
+// fewer places in the page, and so costs every packet a little: only hosts with that driver get it.
+#define POOL_WIDE_CHUNK 3072
 #define POOL_OBJECT_HEADER CACHE_LINE // rte_mempool's, in front of each mbuf
-#define POOL_COLOURS \
-    ((POOL_PAGE - POOL_OBJECT_HEADER - sizeof(struct rte_mbuf) - POOL_SMALL_ROOM) / CACHE_LINE + 1)
+#define POOL_COLOURS(room) \
+    ((uint32_t)(POOL_PAGE - POOL_OBJECT_HEADER - sizeof(struct rte_mbuf) - (room)) / CACHE_LINE + 1)
 
 struct pool_area {
     uint8_t *base;
     size_t size;
+    bool wide; // each buffer has room for POOL_WIDE_CHUNK
 };
 
-// All the small buffers. An AF_XDP socket with no staging registers it as its UMEM.
+// All the small buffers. It is the UMEM that a port's AF_XDP sockets with no staging share.
 extern struct pool_area pool_small_area;
 
 // Before DPDK starts, since its drivers could fill the table of pool types.
@@ -39,9 +43,11 @@ void *pool_map(size_t size, int flags);
 static inline struct rte_mbuf *pool_buffer_at(uint64_t offset)
 {
     uint32_t page = (uint32_t)(offset / POOL_PAGE);
+    size_t colour = unlikely(pool_small_area.wide) ? page % POOL_COLOURS(POOL_WIDE_CHUNK)
+                                                   : page % POOL_COLOURS(POOL_SMALL_ROOM);
 
     return (struct rte_mbuf *)(pool_small_area.base + (size_t)page * POOL_PAGE +
-                               page % POOL_COLOURS * CACHE_LINE + POOL_OBJECT_HEADER);
+                               colour * CACHE_LINE + POOL_OBJECT_HEADER);
 }
 
 // The offset of a small buffer's first byte of room, without reading the mbuf.

@@ -5,6 +5,7 @@
 
 #include "common/log.h"
 #include "dataplane/link/driver.h"
+#include "dataplane/link/loan.h"
 #include "dataplane/link/pool.h"
 #include "dataplane/link/port.h"
 #include "dataplane/link/staging.h"
@@ -13,6 +14,8 @@
 #define FILL_BATCH 32U
 #define DROP_CHECK_POLLS 16384
 #define DROP_CHECK_SOON 8
+// A driver that has made its queues anew is out of busy polling's reach, and must still be woken.
+#define WAKE_POLLS 256
 
 // With zero-copy, the host's own packets arrive in our buffers too. So a queue is lent enough to
 // fill our ring and the driver's, and then the driver never lacks one, however long we stall.
@@ -26,14 +29,12 @@
 #define SINGLE_BUFFER_MTU (PACKET_SMALL_MAX - 320 - FRAME_OVERHEAD)
 #define MULTI_BUFFER_MTU 13000
 
-// The kernel lets go of a zero-copy queue some time after its socket is closed.
-#define RELEASE_PAUSE_US 200000
-
 struct xdp_queue {
     // The receiving worker's.
     alignas(CACHE_LINE) struct xsk_ring fill;
     struct xsk_ring rx;
     int fd;
+    bool busy;               // its worker runs the driver
     unsigned depth;          // the buffers that it keeps for receiving
     struct staging *staging; // NULL if those are the pool's
     unsigned polls_to_drop_check;
@@ -46,8 +47,9 @@ struct xdp_queue {
 
 struct xdp_port {
     struct port port;
-    // The mbuf's `port` field while the kernel has the buffer. Closing a socket returns nothing.
-    uint16_t lent;
+    struct loan *loan;
+    uint16_t lent;  // the loan's mark
+    int pool_owner; // a bound socket that has the pool, or -1
     struct xdp_queue queues[];
 };
 
@@ -94,11 +96,10 @@ static struct rte_mbuf *take_buffer(const struct xdp_desc *descriptor)
     return buffer;
 }
 
-// The kernel publishes all the pieces of a frame together.
-static struct rte_mbuf *take_chain(struct xdp_queue *queue, struct rte_mbuf *head, uint32_t end)
+// For a frame that is too long for a small buffer, or in pieces, which are published together.
+static struct rte_mbuf *take_chain(struct xdp_queue *queue, struct rte_mbuf *head, bool more,
+                                   uint32_t end)
 {
-    bool more = true;
-
     for (struct rte_mbuf *tail = head; more && queue->rx.next != end; tail = tail->next) {
         const struct xdp_desc *descriptor = xsk_ring_descriptor(&queue->rx, queue->rx.next++);
 
@@ -157,8 +158,8 @@ static unsigned receive_in_place(const struct xdp_port *xdp, struct xdp_queue *q
         const struct xdp_desc *descriptor = xsk_ring_descriptor(&queue->rx, queue->rx.next++);
         struct rte_mbuf *frame = take_buffer(descriptor);
 
-        if (unlikely(descriptor->options & XDP_PKT_CONTD))
-            frame = take_chain(queue, frame, end);
+        if (unlikely((descriptor->options & XDP_PKT_CONTD) || descriptor->len > PACKET_SMALL_MAX))
+            frame = take_chain(queue, frame, descriptor->options & XDP_PKT_CONTD, end);
         if (likely(frame))
             frames[count++] = frame;
         else
@@ -175,7 +176,7 @@ static bool xdp_is_quiet(const struct port *port, unsigned index)
     const struct xdp_queue *queue = &xdp_port_of(port)->queues[index];
 
     return xsk_ring_kernel_index(&queue->rx) == queue->rx.next && !has_room(queue) &&
-           queue->polls_to_drop_check > DROP_CHECK_SOON &&
+           queue->polls_to_drop_check > DROP_CHECK_SOON && !queue->busy &&
            !(port->state.zero_copy && xsk_ring_needs_wakeup(&queue->fill));
 }
 
@@ -187,13 +188,19 @@ static unsigned xdp_receive(struct port *port, unsigned index, struct rte_mbuf *
     uint32_t end = xsk_ring_kernel_index(&queue->rx);
     unsigned count = 0;
 
+    if (queue->busy && queue->rx.next == end) {
+        recv(queue->fd, NULL, 0, MSG_DONTWAIT);
+        if (xsk_ring_needs_wakeup(&queue->fill) && queue->polls_to_drop_check % WAKE_POLLS == 0)
+            xsk_wake_driver(queue->fd);
+        end = xsk_ring_kernel_index(&queue->rx);
+    }
     count_overflow(queue, end, counters);
     if (!queue->staging)
         count = receive_in_place(xdp, queue, end, frames, max, counters);
     else if (queue->rx.next != end)
         count =
             staging_receive(queue->staging, &queue->rx, end, &queue->fill, frames, max, counters);
-    if (xsk_ring_needs_wakeup(&queue->fill))
+    if (xsk_ring_needs_wakeup(&queue->fill) && !queue->busy)
         recv(queue->fd, NULL, 0, MSG_DONTWAIT);
     return count;
 }
@@ -266,17 +273,28 @@ static void send_copies(struct xdp_queue *queue, struct worker_counters *counter
     }
 }
 
+// Busy polling runs the receive queue's handler, and some drivers send in another.
+static void send_in_place(struct xdp_queue *queue)
+{
+    uint32_t taken = xsk_ring_kernel_index(&queue->tx);
+
+    if (taken == queue->tx.next || !xsk_ring_needs_wakeup(&queue->tx))
+        return;
+    send(queue->fd, NULL, 0, MSG_DONTWAIT);
+    if (queue->busy && xsk_ring_kernel_index(&queue->tx) == taken)
+        xsk_wake_driver(queue->fd);
+}
+
 static struct push_result xdp_push(struct port *port, unsigned index,
                                    struct worker_counters *counters)
 {
     struct xdp_queue *queue = &xdp_port_of(port)->queues[index];
     uint32_t before = queue->tx_taken;
 
-    if (!port->state.zero_copy)
+    if (port->state.zero_copy)
+        send_in_place(queue);
+    else
         send_copies(queue, counters);
-    else if (xsk_ring_kernel_index(&queue->tx) != queue->tx.next &&
-             xsk_ring_needs_wakeup(&queue->tx))
-        send(queue->fd, NULL, 0, MSG_DONTWAIT);
     if (queue->staging)
         staging_collect(queue->staging, &queue->completion);
     else
@@ -321,16 +339,8 @@ static void xdp_close(struct port *port)
         close(queue->fd);
         staging_free(queue->staging);
     }
-    if (port->state.zero_copy)
-        usleep(RELEASE_PAUSE_US);
-    for (size_t offset = 0; offset < pool_small_area.size; offset += POOL_PAGE) {
-        struct rte_mbuf *buffer = pool_buffer_at(offset);
-
-        if (buffer->port == xdp->lent) {
-            buffer->port = RTE_MBUF_PORT_INVALID;
-            packet_free(buffer);
-        }
-    }
+    if (xdp->loan)
+        loan_end(xdp->loan);
     free(xdp);
 }
 
@@ -370,7 +380,8 @@ static int bind_first_queue(int fd, const struct msg_port *request)
 static int set_up_queue(struct xdp_port *xdp, unsigned index, unsigned driver_ring)
 {
     struct xdp_queue *queue = &xdp->queues[index];
-    struct xsk_memory pool = {pool_small_area.base, pool_small_area.size, POOL_CHUNK, true};
+    struct xsk_memory pool = {pool_small_area.base, pool_small_area.size,
+                              pool_small_area.wide ? POOL_WIDE_CHUNK : POOL_CHUNK, true};
     struct xsk_rings rings = {&queue->fill,
                               &queue->rx,
                               &queue->tx,
@@ -387,9 +398,11 @@ static int set_up_queue(struct xdp_port *xdp, unsigned index, unsigned driver_ri
             return -ENOMEM;
     }
 
-    int error =
-        xsk_set_up(queue->fd, queue->staging ? staging_memory(queue->staging) : &pool, &rings);
+    const struct xsk_memory *unless_shared = xdp->pool_owner < 0 ? &pool : NULL;
+    int error = xsk_set_up(queue->fd,
+                           queue->staging ? staging_memory(queue->staging) : unless_shared, &rings);
 
+    queue->busy = xsk_polls_driver(queue->fd);
     if (error == 0 && queue->staging)
         staging_lend(queue->staging, &queue->fill);
     else if (error == 0)
@@ -402,6 +415,7 @@ static int open_queues(struct xdp_port *xdp, const struct msg_port *request)
     struct msg_port_state *state = &xdp->port.state;
     int mode = 0;
 
+    xdp->lent = loan_mark(xdp->loan);
     for (unsigned i = 0; i < state->queue_count; i++) {
         struct xdp_queue *queue = &xdp->queues[i];
         int result = set_up_queue(xdp, i, mode & XDP_COPY ? 0 : request->zero_copy_ring);
@@ -410,10 +424,16 @@ static int open_queues(struct xdp_port *xdp, const struct msg_port *request)
             return result;
         if (i == 0)
             result = mode = bind_first_queue(queue->fd, request);
-        else
+        else if (queue->staging || xdp->pool_owner < 0)
             result = xsk_bind(queue->fd, request->ifindex, i, mode);
+        else
+            result = xsk_bind_shared(queue->fd, request->ifindex, i, xdp->pool_owner);
         if (result < 0)
             return result;
+        if (!queue->staging) {
+            loan_add_queue(xdp->loan, i);
+            xdp->pool_owner = queue->fd;
+        }
         state->zero_copy = (mode & XDP_ZEROCOPY) != 0;
     }
     state->link_up = 1;
@@ -435,10 +455,9 @@ int port_open_xdp(struct port **port, const struct msg_port *request, const int 
             close(sockets[i]);
         return -ENOMEM;
     }
-    // Never a DPDK port's id, nor the mark of a port that is about to be replaced by this one.
-    static uint16_t opened;
-
-    xdp->lent = 0x4000 | opened++ % 0x4000;
+    loans_wait(request->ifindex); // or the pool would seem to have no room
+    xdp->loan = loan_new(request->ifindex);
+    xdp->pool_owner = -1;
     xdp->port.mtu = request->mtu;
     // The kernel sends nothing for a socket whose queue only receives.
     port_set_queue_counts(&xdp->port, socket_count,
@@ -446,7 +465,7 @@ int port_open_xdp(struct port **port, const struct msg_port *request, const int 
     for (unsigned i = 0; i < socket_count; i++)
         xdp->queues[i].fd = sockets[i];
 
-    int error = open_queues(xdp, request);
+    int error = xdp->loan ? open_queues(xdp, request) : -ENOMEM;
 
     if (error < 0) {
         // The supervisor tells the user, along with what it will do instead.

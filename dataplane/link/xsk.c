@@ -3,18 +3,19 @@
 #include "dataplane/link/xsk.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "common/util.h"
+
 #ifndef XDP_MAX_TX_SKB_BUDGET
 #define XDP_MAX_TX_SKB_BUDGET 9 // Linux 6.17
 #endif
 
-// The kernel frees a closed socket's queue in the background.
-#define BIND_TRIES 200
-#define BIND_PAUSE_US 10000
+#define SPARE_SIZE 4096
 
 static int set_option(int fd, int level, int option, int value)
 {
@@ -71,7 +72,7 @@ static int make_ring(int fd, int option, struct xsk_ring *ring, uint32_t size)
     return set_option(fd, SOL_XDP, option, (int)size);
 }
 
-int xsk_set_up(int fd, const struct xsk_memory *memory, const struct xsk_rings *rings)
+static int register_memory(int fd, const struct xsk_memory *memory)
 {
     struct xdp_umem_reg umem;
 
@@ -80,11 +81,15 @@ int xsk_set_up(int fd, const struct xsk_memory *memory, const struct xsk_rings *
     umem.len = memory->size;
     umem.chunk_size = memory->chunk;
     umem.flags = memory->unaligned ? XDP_UMEM_UNALIGNED_CHUNK_FLAG : 0;
-    if (setsockopt(fd, SOL_XDP, XDP_UMEM_REG, &umem, sizeof(umem)) < 0)
-        return -errno;
+    return setsockopt(fd, SOL_XDP, XDP_UMEM_REG, &umem, sizeof(umem)) < 0 ? -errno : 0;
+}
 
-    int error = make_ring(fd, XDP_UMEM_FILL_RING, rings->fill, rings->fill_size);
+int xsk_set_up(int fd, const struct xsk_memory *memory, const struct xsk_rings *rings)
+{
+    int error = memory ? register_memory(fd, memory) : 0;
 
+    if (error == 0)
+        error = make_ring(fd, XDP_UMEM_FILL_RING, rings->fill, rings->fill_size);
     if (error == 0)
         error = make_ring(fd, XDP_RX_RING, rings->rx, rings->rx_size);
     if (error == 0)
@@ -100,21 +105,70 @@ int xsk_set_up(int fd, const struct xsk_memory *memory, const struct xsk_rings *
     return map_rings(fd, rings);
 }
 
-int xsk_bind(int fd, unsigned ifindex, unsigned queue, unsigned flags)
+static int try_bind(int fd, unsigned ifindex, unsigned queue, unsigned flags, int owner)
 {
     struct sockaddr_xdp address = {
         .sxdp_family = AF_XDP,
-        .sxdp_flags = (uint16_t)(flags | XDP_USE_NEED_WAKEUP),
+        .sxdp_flags = (uint16_t)flags,
         .sxdp_ifindex = ifindex,
         .sxdp_queue_id = queue,
+        .sxdp_shared_umem_fd = (uint32_t)owner,
     };
 
-    for (unsigned tries = 1; bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0; tries++) {
-        if (errno != EBUSY || tries == BIND_TRIES)
-            return -errno;
-        usleep(BIND_PAUSE_US);
+    return bind(fd, (struct sockaddr *)&address, sizeof(address)) < 0 ? -errno : 0;
+}
+
+static int bind_when_free(int fd, unsigned ifindex, unsigned queue, unsigned flags, int owner)
+{
+    for (unsigned tries = 1;; tries++) {
+        int error = try_bind(fd, ifindex, queue, flags, owner);
+
+        if (error != -EBUSY || tries == XSK_RELEASE_TRIES)
+            return error;
+        usleep(XSK_RELEASE_PAUSE_US);
     }
-    return 0;
+}
+
+int xsk_bind(int fd, unsigned ifindex, unsigned queue, unsigned flags)
+{
+    return bind_when_free(fd, ifindex, queue, flags | XDP_USE_NEED_WAKEUP, 0);
+}
+
+int xsk_bind_shared(int fd, unsigned ifindex, unsigned queue, int owner)
+{
+    return bind_when_free(fd, ifindex, queue, XDP_SHARED_UMEM, owner);
+}
+
+int xsk_set_up_spare(int fd)
+{
+    static const int rings[] = {XDP_UMEM_FILL_RING, XDP_UMEM_COMPLETION_RING, XDP_RX_RING};
+    static _Alignas(SPARE_SIZE) uint8_t unused[SPARE_SIZE];
+    int error = register_memory(fd, &(struct xsk_memory){unused, SPARE_SIZE, SPARE_SIZE});
+
+    for (size_t i = 0; i < ARRAY_SIZE(rings) && error == 0; i++)
+        error = set_option(fd, SOL_XDP, rings[i], 1);
+    return error;
+}
+
+// Copy mode leaves the driver alone. An interface or a queue that has gone was stopped first.
+bool xsk_queue_is_free(int spare, unsigned ifindex, unsigned queue)
+{
+    int error = try_bind(spare, ifindex, queue, XDP_COPY, 0);
+
+    return error == 0 || error == -ENODEV || error == -EINVAL;
+}
+
+bool xsk_polls_driver(int fd)
+{
+    int on = 0;
+
+    getsockopt(fd, SOL_SOCKET, SO_PREFER_BUSY_POLL, &on, &(socklen_t){sizeof(on)});
+    return on;
+}
+
+void xsk_wake_driver(int fd)
+{
+    poll(&(struct pollfd){.fd = fd}, 1, 0);
 }
 
 void xsk_ring_unmap(struct xsk_ring *ring)

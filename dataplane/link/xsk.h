@@ -15,6 +15,10 @@
 
 #define XSK_RING_SIZE 2048U
 
+// The kernel frees a closed socket's queue in the background.
+#define XSK_RELEASE_TRIES 200
+#define XSK_RELEASE_PAUSE_US 10000
+
 // We are either the producer or the consumer, and the kernel is the other.
 struct xsk_ring {
     uint32_t next; // our own index, which runs ahead of the shared one until it is published
@@ -38,10 +42,21 @@ struct xsk_memory {
     bool unaligned; // a buffer may start anywhere
 };
 
-// These return 0 or a negative errno.
+// These return 0 or a negative errno. `memory` is NULL for a socket that will share another's.
 int xsk_set_up(int fd, const struct xsk_memory *memory, const struct xsk_rings *rings);
 // `flags` are XDP_ZEROCOPY or XDP_COPY, and perhaps XDP_USE_SG. After a failure it may be retried.
 int xsk_bind(int fd, unsigned ifindex, unsigned queue, unsigned flags);
+// Takes the memory and the flags of `owner`, which is bound to another queue.
+int xsk_bind_shared(int fd, unsigned ifindex, unsigned queue, int owner);
+
+// A spare socket serves only to ask whether a queue is free, and is used up once it is.
+int xsk_set_up_spare(int fd);
+bool xsk_queue_is_free(int spare, unsigned ifindex, unsigned queue);
+
+// Whether receiving and sending calls run the driver, in place of its interrupts.
+bool xsk_polls_driver(int fd);
+// Has the driver run by its interrupt, even for such a socket.
+void xsk_wake_driver(int fd);
 
 void xsk_ring_unmap(struct xsk_ring *ring);
 

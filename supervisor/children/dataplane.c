@@ -175,6 +175,7 @@ static struct paths *open_paths(struct supervisor *supervisor, const struct path
     struct paths_bypass *bypass = calloc(wanted->bypass.count + 1, sizeof(*bypass));
     struct paths_dpdk_port ports[MAX_PORTS];
     struct paths_settings settings = {.mode = modes[wanted->mode],
+                                      .pinned_workers = wanted->cores.count,
                                       .max_peers = supervisor->peers.max_peers,
                                       .mark = config->socket.mark,
                                       .pass_tos = config->socket.passtos,

@@ -13,6 +13,7 @@
 #include "supervisor/paths/state.h"
 
 #define BUSY_RETRY_MS 30000
+#define BUSY_POLL_BUDGET 64 // frames, as many as a worker takes at once
 #define TAKEN "another XDP program is attached to it"
 
 static struct path_port *slot_of(const struct paths *paths, unsigned ifindex)
@@ -113,12 +114,40 @@ static void drop_sockets(struct path_port *port)
         close(port->sockets[--port->socket_count]);
 }
 
+static bool set_option(int fd, int option, unsigned value)
+{
+    return setsockopt(fd, SOL_SOCKET, option, &value, sizeof(value)) == 0;
+}
+
+// Making an AF_XDP socket takes a privilege that the dataplane no longer has. Binding does not, so
+// each is tied to its interface. Returns 0 or a negative errno.
+static int add_sockets(struct path_port *port, unsigned count)
+{
+    while (port->socket_count < count) {
+        int fd = socket(AF_XDP, SOCK_RAW | SOCK_CLOEXEC, 0);
+
+        if (fd < 0)
+            return -errno;
+        port->sockets[port->socket_count++] = fd;
+        if (!set_option(fd, SO_BINDTOIFINDEX, port->about.ifindex))
+            return -errno;
+    }
+    return 0;
+}
+
 // Takes the port from the dataplane, but leaves the program attached.
 static void withdraw(struct paths *paths, struct path_port *port)
 {
     steering_close_port(paths->steering, port->about.port);
     drop_sockets(port);
-    ipc_send(paths->dataplane, MSG_PORT_DELETE, &port->about, sizeof(port->about));
+    // With these it learns when the kernel has let go of its buffers. Without, it never uses them.
+    add_sockets(port, MIN(port->queue_count, MAX_WORKERS));
+    ipc_send_message(paths->dataplane, &(struct ipc_message){.type = MSG_PORT_DELETE,
+                                                             .body = &port->about,
+                                                             .size = sizeof(port->about),
+                                                             .fds = port->sockets,
+                                                             .fd_count = port->socket_count});
+    drop_sockets(port);
     port->state = PORT_WAITING;
 }
 
@@ -150,7 +179,20 @@ static uint32_t zero_copy_ring(const struct path_port *port, const struct driver
     return possible && !port->about.generic ? driver->receive_ring : 0;
 }
 
-// Making an AF_XDP socket takes a privilege that the dataplane no longer has. Binding does not.
+// Each pinned worker runs the driver for its first queue; more would each cost a call in every
+// round. Unless interrupts are deferred, each call would also switch them on again.
+static bool ask_for_busy_polling(const struct paths *paths, const struct path_port *port)
+{
+    unsigned count = MIN(paths->settings.pinned_workers, port->socket_count);
+    bool busy = count && !port->about.generic && driver_defers_interrupts(port->about.name);
+
+    for (unsigned i = 0; busy && i < count; i++)
+        busy = set_option(port->sockets[i], SO_PREFER_BUSY_POLL, 1) &&
+               set_option(port->sockets[i], SO_BUSY_POLL, 1) &&
+               set_option(port->sockets[i], SO_BUSY_POLL_BUDGET, BUSY_POLL_BUDGET);
+    return busy;
+}
+
 static bool make_sockets(struct paths *paths, struct path_port *port)
 {
     struct link *link = link_get(paths, port->about.ifindex);
@@ -163,16 +205,14 @@ static bool make_sockets(struct paths *paths, struct path_port *port)
     port->about.zero_copy_ring = zero_copy_ring(port, &link->driver);
     port->about.mtu = link->is.mtu;
     memcpy(port->about.name, link->is.name, IFNAMSIZ);
-    while (port->socket_count < port->queue_count) {
-        int fd = socket(AF_XDP, SOCK_RAW | SOCK_CLOEXEC, 0);
 
-        if (fd < 0) {
-            refuse(link, port->required, "cannot make an AF_XDP socket", -errno);
-            return false;
-        }
-        port->sockets[port->socket_count++] = fd;
-    }
-    return true;
+    int error = add_sockets(port, port->queue_count);
+
+    if (error)
+        refuse(link, port->required, "cannot make an AF_XDP socket", error);
+    else
+        port->busy = ask_for_busy_polling(paths, port);
+    return !error;
 }
 
 // Hands the port to the dataplane, if there is one. Returns false if the port had to go.
@@ -420,8 +460,9 @@ void ports_on_state(void *context, struct ipc_message *message)
     port->report = *report;
     port->required = false;
     if (!port->announced)
-        log_notice("%s: %s, %s, %u queue%s", port->about.name, port->dpdk ? "DPDK" : "AF_XDP",
-                   mode_of(port), port->queue_count, port->queue_count == 1 ? "" : "s");
+        log_notice("%s: %s, %s, %u queue%s%s", port->about.name, port->dpdk ? "DPDK" : "AF_XDP",
+                   mode_of(port), port->queue_count, port->queue_count == 1 ? "" : "s",
+                   port->busy ? ", busy polling" : "");
     port->announced = true;
     // Paths that waited for it move now: on a busy host, the next sweep may be a second away.
     TAILQ_FOREACH (path, &paths->all, in_sweep)
@@ -470,6 +511,7 @@ static void try_again(struct paths *paths, struct link *link)
     driver_describe(&now, link->is.name);
     link->retry |= (link->retry_ms && clock_ms() >= link->retry_ms) ||
                    now.xdp != link->driver.xdp || now.lro != link->driver.lro ||
+                   now.hardware_gro != link->driver.hardware_gro ||
                    now.receive_queues != link->driver.receive_queues ||
                    now.send_queues != link->driver.send_queues;
     port_for_link(paths, link, false);

@@ -39,6 +39,7 @@ struct paths_kept {
 struct paths_settings {
     enum paths_mode mode;
     uint32_t max_peers;
+    unsigned pinned_workers;
     uint32_t mark; // `mark`, or 0
     bool pass_tos;
     uint32_t export_table;              // `export-routes`, or 0

@@ -45,6 +45,7 @@ struct path_port {
     bool dpdk;
     bool required;   // a failure to open it ends the daemon
     bool announced;  // in the log
+    bool busy;       // pinned workers run its driver
     bool reads_tags; // its program sees VLAN tags that the NIC has stripped
     unsigned serial; // differs each time that any port opens
     unsigned queue_count;
