@@ -24,7 +24,7 @@ static const struct cli_command {
     {"reload", ctl_reload, "", "apply new certificates, lists and pushes"},
     {"upgrade", ctl_upgrade, "[PROGRAM]", "move to newly installed programs, keeping every tunnel"},
     {"nics", ctl_nics, "[--json]", "list the NICs, and what each can do"},
-    {"bind", ctl_bind, "[--force] [--persist] [--hugepages MB] NIC... | --restore",
+    {"bind", ctl_bind, "[--force] [--persist] [--no-iommu] [--hugepages MB] NIC... | --restore",
      "give NICs to DPDK, with --persist at every boot too"},
     {"unbind", ctl_unbind, "NIC...", "give NICs back to the kernel"},
     {"speed", ctl_speed, "[--json] [--cipher NAME] [--size N]", "time the ciphers on this CPU"},

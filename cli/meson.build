@@ -1,6 +1,7 @@
 cli_sources = files('check.c', 'ctl.c', 'drain.c', 'main.c', 'orders.c', 'speed.c',
                     'metrics/metrics.c', 'metrics/metrics_page.c', 'nics/bind.c',
-                    'nics/hugepages.c', 'nics/nic.c', 'nics/nics.c', 'nics/saved_nics.c',
+                    'nics/hugepages.c', 'nics/nic.c', 'nics/nics.c', 'nics/no_iommu.c',
+                    'nics/saved_nics.c',
                     'observe/capture.c', 'observe/doctor.c', 'observe/pcapng.c', 'observe/probe.c',
                     'observe/listing.c', 'observe/sample.c', 'observe/status.c', 'observe/top.c')
 

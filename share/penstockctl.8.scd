@@ -76,10 +76,12 @@ which it needs no daemon.
 *nics* [*--json*]
 	List the NICs, and what each can do with AF_XDP and DPDK.
 
-*bind* [*--force*] [*--persist*] [*--hugepages* _MB_] _NIC_...
+*bind* [*--force*] [*--persist*] [*--no-iommu*] [*--hugepages* _MB_] _NIC_...
 	Give NICs, named by interface or PCI address, to DPDK through vfio-pci, and
 	reserve hugepages. That cuts off whatever uses them, so a NIC that is in use
 	needs *--force*. With *--persist* they are bound at every boot too.
+	*--no-iommu* accepts a NIC that is behind no IOMMU. That NIC, and so the
+	dataplane, can then read and write all of the machine's memory.
 
 *bind* *--restore*
 	Bind the NICs that *--persist* has recorded. _penstock-bind.service_ does

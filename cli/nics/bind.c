@@ -2,18 +2,17 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <glob.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "cli/ctl.h"
 #include "cli/nics/hugepages.h"
 #include "cli/nics/nic.h"
+#include "cli/nics/no_iommu.h"
 #include "cli/nics/saved_nics.h"
 #include "common/util.h"
 
@@ -22,7 +21,7 @@
 #define PCI_DRIVERS "/sys/bus/pci/drivers"
 
 struct bind_request {
-    bool force, persist;
+    bool force, persist, no_iommu;
     long hugepages_mb;
     int count;
     const char *names[MAX_NICS];
@@ -41,11 +40,7 @@ static bool has_driver(const struct nic *nic, char driver[NIC_NAME_SIZE])
 
 static void load_module(const char *name)
 {
-    char *arguments[] = {"modprobe", "-q", (char *)name, NULL};
-    pid_t pid;
-
-    if (posix_spawn(&pid, "/sbin/modprobe", NULL, NULL, arguments, environ) == 0)
-        waitpid(pid, NULL, 0);
+    nic_run((char *[]){"/sbin/modprobe", "-q", (char *)name, NULL});
 }
 
 static bool parse(struct bind_request *request, int argc, char **argv, bool binding)
@@ -57,6 +52,8 @@ static bool parse(struct bind_request *request, int argc, char **argv, bool bind
             request->force = true;
         else if (binding && strcmp(argv[i], "--persist") == 0)
             request->persist = true;
+        else if (binding && strcmp(argv[i], "--" NO_IOMMU_WORD) == 0)
+            request->no_iommu = true;
         else if (binding && strcmp(argv[i], "--hugepages") == 0)
             understood = ++i < argc && hugepages_parse(argv[i], &request->hugepages_mb);
         else if (argv[i][0] != '-' && request->count < MAX_NICS)
@@ -101,10 +98,20 @@ static bool check_group(const struct bind_request *request, const struct nic *ni
     return free;
 }
 
+static bool check_iommu(const struct nic *nic, bool may_lack)
+{
+    if (!nic->no_iommu || may_lack || no_iommu_was_asked_for(nic->address) ||
+        no_iommu_is_hosts_choice())
+        return true;
+    ctl_fail("%s is behind no IOMMU; switch on VT-d or AMD-Vi in the firmware and boot with "
+             "intel_iommu=on, or use AF_XDP, which needs no binding. --" NO_IOMMU_WORD " does "
+             "without, and gives the NIC and the dataplane all of this machine's memory",
+             nic->address);
+    return false;
+}
+
 static bool check_bind(const struct bind_request *request, const struct nic *nic)
 {
-    char unsafe[NIC_NAME_SIZE];
-
     if (nic->use && !request->force) {
         ctl_fail("%s %s, and binding it would cut off whatever uses it; add --force to go ahead",
                  nic->interface[0] ? nic->interface : nic->address, nic->use);
@@ -114,13 +121,6 @@ static bool check_bind(const struct bind_request *request, const struct nic *nic
         ctl_fail(
             "DPDK drives %s through %s, so it must not be bound; name it in dpdk-port as it is",
             nic->address, nic->pci_driver);
-        return false;
-    }
-    nic_read_text(unsafe, "/sys/module/vfio/parameters/enable_unsafe_noiommu_mode");
-    if (nic->iommu_group < 0 && unsafe[0] != 'Y') {
-        ctl_fail("%s is behind no IOMMU; switch on VT-d or AMD-Vi in the firmware and boot with "
-                 "intel_iommu=on, or use AF_XDP, which needs no binding",
-                 nic->address);
         return false;
     }
     return check_group(request, nic);
@@ -139,6 +139,8 @@ static void forget(const struct nic *nic)
     snprintf(path, sizeof(path), NIC_RECORDS "/%s", nic->address);
     unlink(path);
     snprintf(path, sizeof(path), NIC_MAC_RECORD, nic->address);
+    unlink(path);
+    snprintf(path, sizeof(path), NO_IOMMU_RECORD, nic->address);
     unlink(path);
 }
 
@@ -183,6 +185,8 @@ static bool bind_nic(const struct nic *nic)
 
 static bool load_vfio(void)
 {
+    mkdir("/run/penstock", 0755);
+    mkdir(NIC_RECORDS, 0755);
     load_module(NIC_VFIO);
     if (access(PCI_DRIVERS "/" NIC_VFIO, F_OK) == 0)
         return true;
@@ -191,15 +195,17 @@ static bool load_vfio(void)
     return false;
 }
 
-static bool take_nic(struct nic *nic, long hugepages_mb)
+static bool take_nic(struct nic *nic, long hugepages_mb, bool may_lack_iommu)
 {
-    mkdir("/run/penstock", 0755);
-    mkdir(NIC_RECORDS, 0755);
     has_driver(nic, nic->pci_driver); // it may have been named twice
     if (is_bound(nic))
         printf("%s is already bound to " NIC_VFIO ".\n", nic->address);
     else if (!bind_nic(nic))
         return false;
+    if (nic->no_iommu && may_lack_iommu)
+        nic_write("", NO_IOMMU_RECORD, nic->address);
+    if (nic->no_iommu)
+        no_iommu_warn(nic->address);
     hugepages_reserve(MAX(nic->numa_node, 0), hugepages_mb);
     return true;
 }
@@ -214,9 +220,11 @@ static bool check_persist(const struct nic *nic)
     return nic->mac[0];
 }
 
+// A NIC that has an IOMMU today is not to lose it unnoticed.
 static bool persist(const struct nic *nic, long hugepages_mb)
 {
-    struct saved_nic saved = {.hugepages_mb = hugepages_mb};
+    struct saved_nic saved = {.hugepages_mb = hugepages_mb,
+                              .no_iommu = no_iommu_was_asked_for(nic->address)};
 
     memcpy(saved.address, nic->address, sizeof(saved.address));
     memcpy(saved.mac, nic->mac, sizeof(saved.mac));
@@ -228,6 +236,8 @@ static bool persist(const struct nic *nic, long hugepages_mb)
 
 static int bind_named(struct bind_request *request)
 {
+    bool needs_mode = false;
+
     for (int i = 0; i < request->count; i++) {
         if (nic_find(&request->nics[i], request->names[i]) < 0)
             return 1;
@@ -237,14 +247,15 @@ static int bind_named(struct bind_request *request)
     for (int i = 0; i < request->count; i++) {
         const struct nic *nic = &request->nics[i];
 
-        if ((!is_bound(nic) && !check_bind(request, nic)) ||
+        if ((!is_bound(nic) && !check_bind(request, nic)) || !check_iommu(nic, request->no_iommu) ||
             (request->persist && !check_persist(nic)))
             return 1;
+        needs_mode |= request->no_iommu && nic->no_iommu;
     }
-    if (!load_vfio())
+    if (!load_vfio() || (needs_mode && !no_iommu_switch_on()))
         return 1;
     for (int i = 0; i < request->count; i++) {
-        if (!take_nic(&request->nics[i], request->hugepages_mb) ||
+        if (!take_nic(&request->nics[i], request->hugepages_mb, request->no_iommu) ||
             (request->persist && !persist(&request->nics[i], request->hugepages_mb)))
             return 1;
     }
@@ -255,9 +266,8 @@ static int bind_named(struct bind_request *request)
 static int bind_saved(struct bind_request *request)
 {
     struct saved_nic saved[SAVED_NICS_MAX];
-    long hugepages_mb[SAVED_NICS_MAX];
     uint64_t deadline = clock_ms() + DRIVER_WAIT_MS;
-    bool failed = false;
+    bool failed = false, has_mode = false;
     int count;
 
     if (!is_root())
@@ -265,7 +275,7 @@ static int bind_saved(struct bind_request *request)
     count = saved_nics_read(saved, &failed);
     for (int i = 0; i < count; i++) {
         if (nic_recognise(&request->nics[request->count], saved[i].address, saved[i].mac, deadline))
-            hugepages_mb[request->count++] = saved[i].hugepages_mb;
+            saved[request->count++] = saved[i];
         else
             failed = true;
     }
@@ -273,8 +283,12 @@ static int bind_saved(struct bind_request *request)
         return 1;
     for (int i = 0; i < request->count; i++) {
         struct nic *nic = &request->nics[i];
+        bool allowed =
+            (is_bound(nic) || check_bind(request, nic)) && check_iommu(nic, saved[i].no_iommu);
 
-        failed |= (!is_bound(nic) && !check_bind(request, nic)) || !take_nic(nic, hugepages_mb[i]);
+        if (allowed && saved[i].no_iommu && nic->no_iommu && !has_mode)
+            allowed = has_mode = no_iommu_switch_on();
+        failed |= !allowed || !take_nic(nic, saved[i].hugepages_mb, saved[i].no_iommu);
     }
     return failed;
 }
@@ -282,10 +296,16 @@ static int bind_saved(struct bind_request *request)
 int ctl_bind(int argc, char **argv)
 {
     struct bind_request request = {.hugepages_mb = hugepages_default_mb()};
+    bool restoring = argc == 2 && strcmp(argv[1], "--restore") == 0;
 
-    if (argc == 2 && strcmp(argv[1], "--restore") == 0)
-        return bind_saved(&request);
-    return parse(&request, argc, argv, true) ? bind_named(&request) : CTL_USAGE;
+    if (!restoring && !parse(&request, argc, argv, true))
+        return CTL_USAGE;
+
+    int status = restoring ? bind_saved(&request) : bind_named(&request);
+
+    if (status != 0)
+        no_iommu_switch_off();
+    return status;
 }
 
 // The kernel would make an unbind wait, uninterruptibly, until the device's user let go.
@@ -364,5 +384,6 @@ int ctl_unbind(int argc, char **argv)
     if (glob(NIC_RECORDS "/*:*", 0, NULL, &still_bound) != 0)
         hugepages_return();
     globfree(&still_bound);
+    no_iommu_switch_off();
     return status;
 }

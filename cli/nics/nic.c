@@ -7,11 +7,13 @@
 #include <linux/ethtool.h>
 #include <linux/sockios.h>
 #include <net/if_arp.h>
+#include <spawn.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
 #include <sys/ioctl.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "cli/ctl.h"
@@ -80,6 +82,14 @@ int nic_write(const char *text, const char *format, ...)
     return error;
 }
 
+void nic_run(char *const arguments[])
+{
+    pid_t pid;
+
+    if (posix_spawn(&pid, arguments[0], NULL, NULL, arguments, environ) == 0)
+        waitpid(pid, NULL, 0);
+}
+
 struct use_search {
     unsigned ifindex;
     const char *use;
@@ -139,6 +149,8 @@ static void describe_pci(struct nic *nic, const char *address)
     nic->numa_node = (int)nic_read_number(NIC_PCI_DEVICES "/%s/numa_node", address);
     if (nic_read_link(group, NIC_PCI_DEVICES "/%s/iommu_group", address))
         nic->iommu_group = (int)strtol(group, NULL, 10);
+    nic_read_text(group, NIC_PCI_DEVICES "/%s/iommu_group/name", address);
+    nic->no_iommu = nic->iommu_group < 0 || strcmp(group, "vfio-noiommu") == 0;
     if (strcmp(nic->pci_driver, NIC_VFIO) == 0) {
         nic_read_text(nic->former_driver, NIC_RECORDS "/%s", address);
         nic_read_text(nic->mac, NIC_MAC_RECORD, address);
@@ -179,6 +191,7 @@ static void read_driver(struct nic *nic, int fd)
     nic->queues = (int)driver.receive_queues;
     nic->max_queues = (int)driver.max_queues;
     nic->xdp = driver.xdp;
+    nic->features = driver.features;
     ask_interface(fd, nic->interface, SIOCGIFMTU, &size);
     if (driver.xdp == DRIVER_XDP_NONE && !driver.stacked)
         driver_explain(&driver, nic->interface, (unsigned)size.ifr_mtu, 0, nic->obstacle,

@@ -26,7 +26,9 @@ struct nic {
     int queues, max_queues;
     int numa_node;
     int iommu_group;
+    bool no_iommu; // it has no group, or one that vfio has made up
     enum driver_xdp xdp;
+    struct driver_features features;
     char obstacle[NIC_OBSTACLE_SIZE]; // to native XDP, with what would help
     const char *use; // why the host would miss it, such as "has addresses", or NULL
 };
@@ -43,6 +45,9 @@ bool nic_is_absent(const char *name);
 // boots. Waits for drivers that are still starting, until the clock_ms() `deadline`. Returns false
 // after printing why.
 bool nic_recognise(struct nic *nic, const char *address, const char *mac, uint64_t deadline);
+
+// Runs a program, by its path, to its end.
+void nic_run(char *const arguments[]);
 
 // Files in sysfs and the like, by a printf format for the path.
 #define NIC_PATH(index) __attribute__((format(printf, index, (index) + 1)))

@@ -93,16 +93,29 @@ static json_t *number_or_null(int number)
     return number >= 0 ? json_integer(number) : json_null();
 }
 
+static json_t *describe_features(const struct driver_features *features)
+{
+    return features->known ? json_pack("{sb sb}", "multi_buffer", features->multi_buffer,
+                                       "zero_copy_multi_buffer", features->zero_copy_multi_buffer)
+                           : json_null();
+}
+
+static bool is_bound_without_iommu(const struct nic *nic)
+{
+    return nic->no_iommu && nic->iommu_group >= 0;
+}
+
 static json_t *describe(const struct nic *nic)
 {
     return json_pack(
-        "{so so so so so so so so so so ss so so}", "address", text_or_null(nic->address),
+        "{so so so so so so so so so so ss so so so sb}", "address", text_or_null(nic->address),
         "interface", text_or_null(nic->interface), "driver", text_or_null(nic->driver),
         "former_driver", text_or_null(nic->former_driver), "queues", number_or_null(nic->queues),
         "max_queues", number_or_null(nic->max_queues), "numa_node", number_or_null(nic->numa_node),
         "iommu_group", number_or_null(nic->iommu_group), "af_xdp", text_or_null(xdp_state(nic)),
         "af_xdp_obstacle", text_or_null(nic->obstacle), "dpdk", dpdk_state(nic), "dpdk_driver",
-        text_or_null(abilities_of(nic)->dpdk), "use", text_or_null(nic->use));
+        text_or_null(abilities_of(nic)->dpdk), "use", text_or_null(nic->use), "xdp_features",
+        describe_features(&nic->features), "no_iommu_mode", is_bound_without_iommu(nic));
 }
 
 #define ROW "%-13s %-15s %-11s %-7s %-4s %-5s %-9s %-14s %s\n"
@@ -120,11 +133,27 @@ static void print_row(const struct nic *nic)
         snprintf(queues, sizeof(queues), "%d/%d", nic->queues, nic->max_queues);
     if (nic->numa_node >= 0)
         snprintf(node, sizeof(node), "%d", nic->numa_node);
-    if (nic->iommu_group >= 0)
+    if (is_bound_without_iommu(nic))
+        snprintf(group, sizeof(group), "none");
+    else if (nic->iommu_group >= 0)
         snprintf(group, sizeof(group), "%d", nic->iommu_group);
     printf(ROW, dash_if_empty(nic->address), dash_if_empty(nic->interface),
            dash_if_empty(nic->driver), queues, node, group, dash_if_empty(xdp_state(nic)),
            dpdk_state(nic), dash_if_empty(nic->use));
+}
+
+static void print_notes(const struct nic *nics, int count)
+{
+    bool guessed = false;
+
+    for (const struct nic *nic = nics; nic < nics + count; nic++) {
+        if (nic->obstacle[0] && nic->use)
+            printf("%s: %s\n", nic->interface, nic->obstacle);
+        guessed |= nic->interface[0] && nic->xdp == DRIVER_XDP_UNKNOWN;
+    }
+    if (guessed)
+        puts(
+            "This kernel cannot be asked about XDP, so AF_XDP is what the driver had in Linux 6.1.");
 }
 
 int ctl_nics(int argc, char **argv)
@@ -152,9 +181,7 @@ int ctl_nics(int argc, char **argv)
                "USE");
         for (int i = 0; i < count; i++)
             print_row(&nics[i]);
-        for (int i = 0; i < count; i++)
-            if (nics[i].obstacle[0] && nics[i].use)
-                printf("%s: %s\n", nics[i].interface, nics[i].obstacle);
+        print_notes(nics, count);
     }
     free(nics);
     return 0;

@@ -13,6 +13,7 @@
 
 #include "cli/ctl.h"
 #include "cli/nics/hugepages.h"
+#include "cli/nics/no_iommu.h"
 
 #define DRAFT SAVED_NICS_FILE ".new"
 #define HEADING                                                                          \
@@ -24,14 +25,14 @@
 
 struct nic_fields {
     int count;
-    char text[4][NIC_NAME_SIZE]; // one more than a good line has
+    char text[5][NIC_NAME_SIZE]; // one more than a good line has
 };
 
 static struct nic_fields split(const char *line)
 {
     struct nic_fields fields = {0};
 
-    while (fields.count < 4) {
+    while (fields.count < 5) {
         char *field = fields.text[fields.count];
         size_t size;
 
@@ -50,8 +51,9 @@ static struct nic_fields split(const char *line)
 // Returns what is wrong, or NULL.
 static const char *parse(struct saved_nic *nic, const struct nic_fields *fields)
 {
-    if (fields->count != 3)
-        return "a line has three fields: PCI-ADDRESS MAC HUGEPAGES-MB";
+    nic->no_iommu = strcmp(fields->text[3], NO_IOMMU_WORD) == 0;
+    if (fields->count != 3 + nic->no_iommu)
+        return "a line has three fields, PCI-ADDRESS MAC HUGEPAGES-MB, and perhaps " NO_IOMMU_WORD;
     // Behind some bridges, the domain has five digits.
     if (fnmatch(BYTE BYTE BUS_SLOT_FUNCTION, fields->text[0], 0) != 0 &&
         fnmatch(HEX BYTE BYTE BUS_SLOT_FUNCTION, fields->text[0], 0) != 0)
@@ -141,7 +143,8 @@ static int write_draft(FILE *draft, const struct saved_nic *nic, bool adding)
     int removed = copy_others(draft, nic);
 
     if (adding)
-        fprintf(draft, "%s %s %ld\n", nic->address, nic->mac, nic->hugepages_mb);
+        fprintf(draft, "%s %s %ld%s\n", nic->address, nic->mac, nic->hugepages_mb,
+                nic->no_iommu ? " " NO_IOMMU_WORD : "");
     if (removed >= 0 && (fflush(draft) || ferror(draft) || fsync(fileno(draft)) < 0))
         return errno ? -errno : -EIO;
     return removed;

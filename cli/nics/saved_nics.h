@@ -1,5 +1,5 @@
 // The NICs to bind at every boot. The file has a line for each, "PCI-ADDRESS MAC HUGEPAGES-MB",
-// and `#` starts a comment.
+// to which "no-iommu" may be added. `#` starts a comment.
 #pragma once
 
 #include "cli/nics/nic.h"
@@ -12,6 +12,7 @@ struct saved_nic {
     char address[NIC_NAME_SIZE];
     char mac[NIC_NAME_SIZE];
     long hugepages_mb;
+    bool no_iommu;
 };
 
 // Returns how many good lines there are. After printing what is wrong with any other, or with the

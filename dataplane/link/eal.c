@@ -13,6 +13,7 @@
 #include "common/log.h"
 #include "dataplane/link/memif.h"
 #include "dataplane/link/memory.h"
+#include "dataplane/link/physical.h"
 #include "dataplane/link/pool.h"
 
 // DPDK's heap, for rings, tables and drivers. Without hugepages its size is fixed, and a device
@@ -24,6 +25,7 @@ struct arguments {
     int count;
     char *values[16 + 2 * MAX_PORTS];
     char lcores[32], megabytes[32];
+    struct physical_memory physical;
 };
 
 static enum log_level dpdk_log_level = LEVEL_DEBUG;
@@ -145,6 +147,8 @@ static int add_devices(struct arguments *arguments, const struct msg_dp_start *s
 
         if (pci && check_pci(&start->dpdk[i], address) < 0)
             return -ENODEV;
+        if (pci && physical_add(&arguments->physical, start->dpdk[i].name, address) < 0)
+            return -ENODEV;
         if (strncmp(start->dpdk[i].device, "net_memif", strlen("net_memif")) == 0) {
             struct memif_end end = memif_parse(start->dpdk[i].device);
 
@@ -161,8 +165,14 @@ static int add_devices(struct arguments *arguments, const struct msg_dp_start *s
 
 static void add_memory(struct arguments *arguments, const struct msg_dp_start *start, bool pci)
 {
-    size_t pinned_mb = (pool_small_size(start) >> 20) + PINNED_HEAP_MB;
+    size_t pinned_mb = arguments->physical.megabytes;
 
+    if (arguments->physical.option[0]) {
+        add(arguments, "--in-memory");
+        add(arguments, "--iova-mode=pa");
+        add(arguments, arguments->physical.option);
+        return;
+    }
     if (pci && free_hugepage_bytes() >> 20 >= pinned_mb) {
         add(arguments, "--in-memory");
         return;
@@ -201,7 +211,10 @@ static int run_eal(struct arguments *arguments)
 
 int memory_start(const struct msg_dp_start *start)
 {
-    struct arguments arguments = {1, {"penstock-dataplane"}};
+    struct arguments arguments = {1,
+                                  {"penstock-dataplane"},
+                                  .physical.megabytes =
+                                      (pool_small_size(start) >> 20) + PINNED_HEAP_MB};
     int pci_count = add_devices(&arguments, start);
 
     if (pci_count < 0)

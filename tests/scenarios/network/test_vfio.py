@@ -145,6 +145,7 @@ def test_what_is_missing_is_named(lab):
     guest = Guest(lab, lab.host("outside"), ["e1000e"], iommu=False, modules=["tun"])
     assert nics(guest)[0]["dpdk"] == "needs an IOMMU"
     assert "intel_iommu=on" in refusal(guest, "bind eth0")
+    assert "CONFIG_VFIO_NOIOMMU" in refusal(guest, "bind --no-iommu eth0")
     assert "'penstockctl nics' lists them" in refusal(guest, "bind eth7")
 
     server = guest.daemon(PENSTOCK.path, server_config(guest, 1))
