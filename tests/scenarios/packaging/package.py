@@ -3,7 +3,9 @@
 
 import os
 import pwd
+import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -37,6 +39,17 @@ def test_the_children_run_as_its_account(lab):
     for pid in server.children().values():
         assert f"Uid:\t{pwd.getpwnam('penstock').pw_uid}\t" in \
             Path(f"/proc/{pid}/status").read_text()
+
+
+def test_it_brings_the_drivers_and_firmware_that_its_manual_names():
+    manual = Path("/usr/share/doc/penstock/docs/nics.md").read_text()
+    drivers = set(re.findall(r"`net_(\w+)`", manual))
+    assert len(drivers) > 10
+    for driver in drivers:
+        assert list(Path("/usr/lib").glob(f"*/dpdk/pmds-*/librte_net_{driver}.so.*")), driver
+    recommended = subprocess.check_output(["dpkg-deb", "--field", PACKAGE, "Recommends"], text=True)
+    (firmware,) = re.findall(r"firmware-[\w-]+", recommended)
+    assert f"`{firmware}`" in manual
 
 
 def test_the_docs_are_not_compressed():
