@@ -60,3 +60,18 @@ in_root() {
         exec "$@"' "$root" env -i HOME=/root LANG=C.UTF-8 DEBIAN_FRONTEND=noninteractive \
         PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin "$@"
 }
+
+# unpack_headers FOLDER [PACKAGE...]: unpacks there what builds a module for the guest's kernel.
+unpack_headers() {
+    local folder=$1 version headers package
+    shift
+    version=$(basename "$PENSTOCK_CACHE"/kernel/lib/modules/*)
+    mapfile -t headers < <(apt-cache depends "linux-headers-$version" |
+        awk '$1 == "Depends:" && $2 ~ /^linux-(headers|kbuild)/ { print $2 }')
+    (cd "$folder" && apt-get -qq -o APT::Sandbox::User=root download "$@" \
+        "linux-headers-$version" "${headers[@]}")
+    for package in "$folder"/*.deb; do
+        dpkg-deb --extract "$package" "$folder"
+    done
+    sed -i "s|/usr/src/|$folder&|" "$folder/usr/src/linux-headers-$version/Makefile"
+}

@@ -11,6 +11,7 @@ import json
 import lzma
 import os
 import shlex
+import shutil
 import socket
 import stat
 import subprocess
@@ -31,8 +32,11 @@ NICS = {
     "virtio": ("virtio-net-pci,disable-legacy=on,iommu_platform=on", "virtio_net"),
     "virtio-rss": ("virtio-net-pci,disable-legacy=on,iommu_platform=on,mq=on,rss=on,vectors=8",
                    "virtio_net"),
+    "vmxnet3": ("vmxnet3", "vmxnet3"),
+    "igb": ("igb", "igb"),  # from QEMU 8; in a slot below 0x0f, and not beside another
 }
 BOOT_MODULES = ["virtio_pci", "virtio_console", "9pnet_virtio", "9p", "overlay"]
+DPDK_FOLDERS = list(map(str, Path("/usr/lib").glob("*/dpdk/pmds-*")))
 END = b"\x04"
 
 # The first process mounts everything, and then becomes $FIRST.
@@ -86,9 +90,9 @@ def _cpio(files: dict[str, bytes]) -> bytes:
     return archive
 
 
-def _initramfs(modules: Sequence[str]) -> bytes:
-    version = next((KERNEL / "lib/modules").iterdir()).name
-    steps = subprocess.run(["/sbin/modprobe", "-d", KERNEL, "-S", version, "--show-depends", "-a",
+def _initramfs(kernel: Path, modules: Sequence[str]) -> bytes:
+    version = next((kernel / "lib/modules").iterdir()).name
+    steps = subprocess.run(["/sbin/modprobe", "-d", kernel, "-S", version, "--show-depends", "-a",
                             *modules], check=True, capture_output=True, text=True).stdout
     paths = dict.fromkeys(line.split()[1] for line in steps.splitlines()
                           if line.startswith("insmod"))
@@ -100,9 +104,23 @@ def _initramfs(modules: Sequence[str]) -> bytes:
     return _cpio(files)
 
 
+def choose_dpdk_drivers(lab: Lab, *drivers: str) -> None:
+    """For a guest that has DPDK_FOLDERS as `kept`. DPDK loads every driver in its folder, which
+    takes seconds when emulated."""
+    for folder in DPDK_FOLDERS:
+        kept = lab.directory / f"guest-disk{folder}"
+        kept.mkdir(parents=True, exist_ok=True)
+        for name in ("bus_pci", "bus_vdev", "mempool_ring", *drivers):
+            for driver in Path(folder).glob(f"librte_{name}.so*"):
+                shutil.copy(driver, kept, follow_symlinks=False)
+
+
 class Guest:
     """Boots at once. It ends with the lab, whose logs include its console."""
 
+    kernel = KERNEL
+    emulator = "qemu-system-x86_64"
+    memory_mb = 1024
     first_process = "/run/shell"
     kernel_options = ""
     kept: Sequence[str] = ()  # folders that outlast a boot, in the lab's guest-disk/
@@ -113,19 +131,19 @@ class Guest:
         """`nics` are keys of NICS. `modules` are loaded first, and the NICs' `drivers`; the kernel
         finds no others itself, though `modprobe` does. `slots` moves each NIC, with its MAC and its
         cable, to the pci_address() of another index."""
-        assert (KERNEL / "vmlinuz").exists(), "the guest has no kernel: run scripts/setup"
+        assert (self.kernel / "vmlinuz").exists(), "the guest has no kernel: run scripts/setup"
         self.lab = lab
         self.host = host
         folder = lab.directory
-        (folder / "initramfs").write_bytes(
-            _initramfs([*BOOT_MODULES, *(NICS[nic][1] for nic in nics if drivers), *modules]))
+        (folder / "initramfs").write_bytes(_initramfs(
+            self.kernel, [*BOOT_MODULES, *(NICS[nic][1] for nic in nics if drivers), *modules]))
         (folder / "guest.sock").unlink(missing_ok=True)
         command = [
-            "qemu-system-x86_64", "-accel", "tcg", "-cpu", "max", "-m", "1024", "-nodefaults",
+            self.emulator, "-accel", "tcg", "-cpu", "max", "-m", str(self.memory_mb), "-nodefaults",
             "-M", "q35,kernel-irqchip=split", "-display", "none", "-no-reboot", "-serial", "stdio",
-            "-kernel", f"{KERNEL}/vmlinuz", "-initrd", "initramfs", "-append",
+            "-kernel", f"{self.kernel}/vmlinuz", "-initrd", "initramfs", "-append",
             "console=ttyS0 quiet panic=-1 intel_iommu=on mitigations=off cryptomgr.notests "
-            f"no_timer_check LAB={folder} KERNEL={KERNEL} FIRST={self.first_process} "
+            f"no_timer_check LAB={folder} KERNEL={self.kernel} FIRST={self.first_process} "
             f"KEPT={','.join(self.kept)} {self.kernel_options}",
             *(["-device", "intel-iommu,intremap=on,caching-mode=on"] if iommu else []),
             "-virtfs",
@@ -155,7 +173,7 @@ class Guest:
 
     @staticmethod
     def pci_address(index: int) -> str:
-        return f"0000:00:{0x10 + index:x}.0"
+        return f"0000:00:{0x10 + index:02x}.0"
 
     @staticmethod
     def mac(index: int) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Sequence
 
 from .daemon import program
-from .guest import GUEST_PATIENCE, Guest
+from .guest import DPDK_FOLDERS, GUEST_PATIENCE, Guest, choose_dpdk_drivers
 from .lab import Lab
 from .network import Host
 from .process import wait_for
@@ -19,8 +19,6 @@ UNITS = "guest-disk/etc/systemd/system"
 # Of all that a boot would start, only these are worth their time.
 NEEDED = ("systemd-journald", "penstock")
 UDEV = ("systemd-udevd", "systemd-udev-trigger")
-# DPDK loads every driver in its folder, which takes seconds when emulated.
-DPDK_DRIVERS = ("bus_pci", "bus_vdev", "mempool_ring", "net_virtio")
 
 SHELL_UNIT = """
     [Unit]
@@ -57,11 +55,7 @@ def install(lab: Lab) -> None:
                 if not line.startswith("penstock:")]
     lab.write("guest-root/etc/passwd", "\n".join([*accounts, "penstock:x:64990:65534::/:\n"]))
     lab.write("guest-root/etc/fstab", "")
-    for name in DPDK_DRIVERS:
-        for driver in Path("/usr/lib").glob(f"*/dpdk/pmds-*/librte_{name}.so*"):
-            kept = lab.directory / f"guest-disk{driver.parent}"
-            kept.mkdir(parents=True, exist_ok=True)
-            shutil.copy(driver, kept, follow_symlinks=False)
+    choose_dpdk_drivers(lab, "net_virtio")
     for generator in VENDOR.glob("system-generators/*"):
         _link(root / "etc/systemd/system-generators" / generator.name, "/dev/null")
     lab.write(f"{UNITS}/systemd-udev-trigger.service.d/nics.conf", TRIGGER)
@@ -76,18 +70,18 @@ class SystemdGuest(Guest):
     first_process = "/lib/systemd/systemd"
     kernel_options = ("systemd.unit=multi-user.target systemd.show_status=0 net.ifnames=0 "
                       "systemd.journald.forward_to_console=1 systemd.default_timeout_start_sec=180")
-    kept = ("/etc/systemd/system", "/etc/penstock",
-            *map(str, Path("/usr/lib").glob("*/dpdk/pmds-*")))
+    kept = ("/etc/systemd/system", "/etc/penstock", *DPDK_FOLDERS)
 
     def __init__(self, lab: Lab, host: Host, nics: Sequence[str], *, udev: bool = False,
-                 slots: Sequence[int] = ()) -> None:
+                 iommu: bool = True, slots: Sequence[int] = ()) -> None:
         """With `udev`, the NICs' drivers are loaded during the boot, as on a real machine."""
         for unit in VENDOR.glob("system/*.target.wants/*"):
             mask = lab.directory / UNITS / unit.name
             mask.unlink(missing_ok=True)
             if not unit.name.startswith(NEEDED + UDEV if udev else NEEDED):
                 mask.symlink_to("/dev/null")
-        super().__init__(lab, host, nics, modules=["tun"], drivers=not udev, slots=slots)
+        super().__init__(lab, host, nics, iommu=iommu, modules=["tun"], drivers=not udev,
+                         slots=slots)
         self.wait_journal("Reached target multi-user")
 
     def ctl(self, arguments: str, check: bool = True) -> "subprocess.CompletedProcess[str]":

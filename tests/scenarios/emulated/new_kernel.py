@@ -1,15 +1,12 @@
-"""What only a guest with Linux 6.14 or later can show: zero-copy, and a VLAN device whose tags are
-stripped. docs/testing.md says how to run these.
-
-The file's name keeps it out of the ordinary run.
-"""
+"""What needs Linux 6.14 or later: a stall in zero-copy mode, and VLAN tags that are stripped."""
 
 import pytest
 
 from harness import (PENSTOCK, SERVER_INNER, SERVER_OUTER, STOCK, Datagram, inject, ping, wait_for,
                      wait_reachable)
 from harness.daemon import merge_config
-from harness.guest import GUEST_PATIENCE, Guest
+from harness.emulated import CurrentGuest
+from harness.guest import GUEST_PATIENCE
 from harness.lab import SERVER_DEFAULTS
 
 
@@ -23,10 +20,10 @@ def serve(lab, guest, config):
     return server, client
 
 
-@pytest.mark.parametrize("nic, queues", [("virtio", 1), ("virtio-rss", 2)])
+@pytest.mark.parametrize("nic, queues", [("igb", 1), ("virtio-rss", 2)])
 def test_a_stalled_dataplane_leaves_the_host_its_buffers(lab, nic, queues):
     host = lab.host("outside")
-    guest = Guest(lab, host, [nic], modules=["tun"])
+    guest = CurrentGuest(lab, host, [nic])
     guest.run(f"ethtool -L eth0 combined {queues}")
     server, client = serve(lab, guest, "bypass eth0 10.9.0.0/24")
     server.wait_log(f"eth0: AF_XDP, zero-copy, {queues} queue")
@@ -59,7 +56,7 @@ def test_a_stalled_dataplane_leaves_the_host_its_buffers(lab, nic, queues):
 
 
 def test_a_lan_on_a_vlan_is_known_by_its_stripped_tag(lab):
-    guest = Guest(lab, lab.host("outside"), modules=["tun", "8021q", "veth"])
+    guest = CurrentGuest(lab, lab.host("outside"), modules=["8021q", "veth"])
     guest.run("""ip netns add far && ip -batch - <<END && ip -n far -batch - <<END
         link add trunk address 02:00:00:00:00:07 type veth peer name plain netns far
         link set trunk up
