@@ -53,8 +53,8 @@ def _describe(plan: Plan, ways: list[tuple[Way, Row]]) -> Iterator[str]:
             f"skipped, since {row.detail}" if row.outcome == "skipped" else way.effect())
     seconds = sum(row.outcome != "skipped" for _, row in ways) * (
         3 * options.rounds * options.seconds + SETUP_SECONDS)
-    yield (f"It takes about {math.ceil(seconds / 60)} min. No file, firewall rule or setting of a "
-           "NIC is changed, and all is undone at the end.")
+    yield (f"It takes about {math.ceil(seconds / 60)} min. No firewall rule is changed, and all is "
+           "undone at the end.")
 
 
 def _agreed(options: argparse.Namespace) -> bool:

@@ -76,7 +76,8 @@ class Remote:
         self._heard: Optional[float] = None  # None until there are heartbeats
         self._left: Optional[list[str]] = None
         command = [*NAMESPACE, sys.executable, *PYTHON[1:]] if ssh is None else [
-            *ssh, *SSH_OPTIONS, "-o", f"ConnectTimeout={patience}", "--", name, shlex.join(PYTHON)]
+            *ssh, *SSH_OPTIONS, "-o", f"ConnectTimeout={patience}", "-o",
+            f"ServerAliveInterval={patience}", "--", name, shlex.join(PYTHON)]
         self._process = subprocess.Popen(
             DEAF + command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE,
             text=True, errors="replace")

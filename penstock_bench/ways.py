@@ -15,6 +15,7 @@ from .remote import Failure
 from .survey import Host
 
 READY = "Initialization Sequence Completed"
+INPUT = "/proc/self/fd/0"
 
 # With a /run of its own, a `penstockctl` without --pid still finds only the host's real daemon.
 OWN_RUN = ["unshare", "--mount", "sh", "-ec", 'mount -n -t tmpfs run /run; exec "$@"', "sh"]
@@ -66,7 +67,7 @@ def _load_module(host: Host, module: str, kind: str) -> None:
 def _new_certificate(host: Host) -> str:
     host.remote.ask("keep", "tls", ["openssl", "genpkey", "-algorithm", "EC", "-pkeyopt",
                                     "ec_paramgen_curve:P-256"])
-    return host.remote.run("openssl", "req", "-x509", "-key", "/dev/stdin", "-days", 1, "-subj",
+    return host.remote.run("openssl", "req", "-x509", "-key", INPUT, "-days", 1, "-subj",
                            "/CN=penstock-bench", text=[{"secret": "tls"}]).out
 
 
@@ -240,7 +241,7 @@ class WireGuard(Tunnel):
             run = end.host.remote.run
             peer = f"[{other.address}]" if ":" in str(other.address) else other.address
             run("ip", "link", "add", plan.device, "mtu", plan.mtu, "type", "wireguard")
-            run("wg", "setconf", plan.device, "/dev/stdin", text=[
+            run("wg", "setconf", plan.device, INPUT, text=[
                 f"[Interface]\nListenPort = {plan.port}\nPrivateKey = ", {"secret": "wg"},
                 f"[Peer]\nPublicKey = {key}\nEndpoint = {peer}:{plan.port}\n"
                 f"AllowedIPs = {other.inner}\n"])
@@ -288,8 +289,20 @@ class Dpdk(Sockets):
 
     def effect(self) -> str:
         return "takes over " + " and ".join(
-            f"{end.dpdk_device.partition(',')[0]} on {end.host.name} as {end.dpdk_address}"
+            f"{end.dpdk_device.partition(',')[0]} on {end.host.name} as {end.dpdk_address}" +
+            "".join(f" (which cuts off {name})" for name in end.dpdk_links)
             for end in self.plan.ends) + f", each mirrored as {self.plan.mirror}, and fills them"
+
+    def connect(self) -> None:
+        # A driver that works through the kernel's interface leaves its own settings on it.
+        for end in self.plan.ends:
+            for name in end.dpdk_links & set(end.host.links):
+                link = end.host.links[name]
+                end.host.remote.ask("on_release", 'ip link set "$@"', [
+                    "dev", name, "mtu", str(link["mtu"]), "up" if "UP" in link["flags"] else "down",
+                    "promisc", "on" if "PROMISC" in link["flags"] else "off",
+                    "allmulticast", "on" if "ALLMULTI" in link["flags"] else "off"])
+        super().connect()
 
     def outer(self, end: End) -> str:
         assert end.dpdk_address

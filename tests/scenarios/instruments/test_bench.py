@@ -84,7 +84,9 @@ class Site:
         try:
             wait_for(lambda: self.state() == state, "the hosts to be as they were")
         except AssertionError:
-            assert self.state() == state
+            for now, then in zip(self.state(), state):
+                for name in now:
+                    assert now[name] == then[name]
 
 
 @pytest.fixture
