@@ -5,7 +5,7 @@ import pytest
 from harness import Lab
 from harness.emulated import EVENTS, Rig
 
-UPLINKS = {"igb": ["igb"], "virtio": ["virtio-rss"], "vmxnet3": ["vmxnet3"],
+UPLINKS = {"igb": ["igb"], "e1000e": ["e1000e"], "virtio": ["virtio-rss"], "vmxnet3": ["vmxnet3"],
            "bond": ["virtio", "virtio"]}
 
 
