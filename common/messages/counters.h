@@ -80,6 +80,8 @@ struct worker_counters {
     _Atomic uint64_t drops[DROP_COUNT];
     _Atomic uint64_t busy_ns; // spent on packets, as opposed to spinning or sleeping
     _Atomic uint64_t sleeps;
+    // Its packets whose cipher another thread ran, and those that one took and was late with.
+    _Atomic uint64_t helped, redone;
     // For the reasons that concern one peer's packets, the latest peer: generation << 32 | slot.
     _Atomic uint64_t dropped_from[DROP_COUNT];
 };

@@ -1,4 +1,5 @@
-// Limits on the number of processes and threads, which OpenVPN's systemd units set to 10.
+// Limits on the number of processes and threads, which OpenVPN's systemd units set to 10, and on
+// the CPUs that they get.
 #pragma once
 
 #include <stdbool.h>
@@ -8,3 +9,6 @@
 bool task_limit_tight_for_user(void);
 // The same for that limit or the cgroup's (TasksMax). It reads files, so ask before the sandbox.
 bool task_limit_tight(void);
+// How many CPUs the process can keep busy, by its affinity and its cgroup's quota. It reads files
+// too.
+unsigned task_limit_cpus(void);

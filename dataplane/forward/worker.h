@@ -48,6 +48,8 @@ struct worker {
 
     struct memo destination, source, hop, host;
     struct cipher_batch inbound, outbound;
+    unsigned ciphered; // packets from those two, in this round
+    bool offering;     // they go by `convoy`, and its snapshots outlast the round
     struct {
         unsigned count, port;
         enum way way;
@@ -83,6 +85,7 @@ struct worker {
     } shaped;
 
     struct crypto *crypto;
+    struct convoy *convoy; // NULL if there is no other thread
     struct compressor *compressor;
     struct fragment_table *fragments;
     struct host_writer *writer;

@@ -36,6 +36,7 @@ struct dataplane {
     struct msg_dp_start settings;
     struct counters *counters;
     struct handoff *handoff; // workers by index, and then the main thread
+    struct board *board;     // NULL if there is only one thread for packets
     struct rte_rcu_qsbr *readers;
     struct table *endpoints;       // endpoint_key() of a peer's remote end -> its slot
     struct table *_Atomic learned; // struct learned_key, on TAP its `mac` -> struct learned

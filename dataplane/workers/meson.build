@@ -1,1 +1,1 @@
-dp_workers_sources = files('waiting.c', 'workers.c')
+dp_workers_sources = files('helping.c', 'sharing.c', 'waiting.c', 'workers.c')

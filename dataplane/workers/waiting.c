@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "dataplane/link/port.h"
+#include "dataplane/shared/board.h"
 
 #define US 1000ULL
 #define LOOK_NS (100 * US)         // between looks at the descriptors while busy
@@ -162,6 +163,12 @@ void waiting_begin_round(struct waiting *waiting, struct worker *worker)
     waiting->fds[FD_HOST].events = waiting->host_held ? 0 : POLLIN;
 }
 
+static void set_on_call(const struct worker *worker, int bell)
+{
+    if (dataplane.board)
+        board_be_on_call(dataplane.board, worker->index, bell);
+}
+
 static void sleep_on_sources(struct waiting *waiting, struct worker *worker, uint64_t idle_ns)
 {
     // With nothing to wait on, nap for a small part of the time that it has been quiet.
@@ -174,10 +181,12 @@ static void sleep_on_sources(struct waiting *waiting, struct worker *worker, uin
         quiet = port_arm(port_of(waiting, worker, i), waiting->queues[i].queue);
     if (quiet) {
         counter_add(&worker->counters->sleeps, 1);
+        set_on_call(worker, waiting->fds[FD_DOORBELL].fd);
         rte_rcu_qsbr_thread_offline(dataplane.readers, worker->index);
         ready = ppoll(waiting->fds, waiting->fd_count,
                       waiting->blind || waiting->must_return ? &nap : NULL, NULL);
         rte_rcu_qsbr_thread_online(dataplane.readers, worker->index);
+        set_on_call(worker, -1);
     }
     handoff_awake(dataplane.handoff, worker->index, ready > 0 && waiting->fds[FD_DOORBELL].revents);
     if (ready > 0)
@@ -222,7 +231,7 @@ void waiting_end_round(struct waiting *waiting, struct worker *worker, unsigned 
     uint64_t idle_ns;
 
     measure_load(waiting, worker->now_ns, packets);
-    if (packets) {
+    if (packets || waiting->stay_awake) {
         waiting->idle_since_ns = 0;
         if (worker->now_ns > waiting->looked_ns + LOOK_NS)
             look(waiting, worker);

@@ -20,6 +20,7 @@ struct waiting {
     uint32_t mirrors_ready; // a bit for each port
     // Set by the worker.
     bool host_held;   // it is leaving packets in the TUN queue
+    bool stay_awake;  // it is sharing cipher work
     bool must_return; // it has packets waiting on something that has no descriptor
 
     uint32_t ports; // a bit for each

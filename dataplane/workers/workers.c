@@ -14,13 +14,17 @@
 #include "dataplane/forward/connection.h"
 #include "dataplane/forward/receive/datagrams.h"
 #include "dataplane/forward/receive/host_reads.h"
+#include "dataplane/forward/receive/inbound.h"
 #include "dataplane/forward/receive/ingress.h"
 #include "dataplane/forward/receive/streams.h"
 #include "dataplane/forward/send/egress.h"
 #include "dataplane/forward/send/held.h"
 #include "dataplane/forward/send/shaper.h"
+#include "dataplane/forward/share/convoy.h"
 #include "dataplane/host/segment.h"
 #include "dataplane/link/port.h"
+#include "dataplane/shared/board.h"
+#include "dataplane/workers/sharing.h"
 #include "dataplane/workers/waiting.h"
 
 #define HANDOFF_RESERVE 256 // room for what one round can read from the host
@@ -52,6 +56,8 @@ static bool is_congested(const struct worker *worker, unsigned port_backlog)
 {
     const struct peer *only = dataplane.settings.server ? NULL : peer_in_slot(0);
 
+    if (worker->offering && port_backlog)
+        port_backlog += convoy_packets(worker->convoy, CONVOY_SEAL);
     if (port_backlog > PORT_CONGESTED)
         return true;
     if (only && only->stream && only->sender == worker->index &&
@@ -132,6 +138,7 @@ static void *worker_main(void *argument)
     struct worker *worker = argument;
     struct waiting waiting = {.pinned = dataplane.settings.cpus[worker->index] >= 0,
                               .queue_set = -1};
+    struct sharing sharing = {.helping.pinned = waiting.pinned};
     unsigned packets = 0;
 
     memory_enter_thread();
@@ -139,17 +146,23 @@ static void *worker_main(void *argument)
     while (!atomic_load_explicit(&dataplane.stopping, memory_order_relaxed)) {
         uint64_t now = clock_ns();
 
-        if (packets)
+        if (packets || waiting.stay_awake)
             counter_add(&worker->counters->busy_ns, now - worker->now_ns);
+        if (!worker->convoy || sharing_between_rounds(&sharing, worker, now))
+            rte_rcu_qsbr_quiescent(dataplane.readers, worker->index);
         atomic_store_explicit(&rounds[worker->index].began_ns, now, memory_order_relaxed);
         worker->now_ns = now;
         worker->now_ms = now / 1000000;
-        rte_rcu_qsbr_quiescent(dataplane.readers, worker->index);
         refresh_devices(worker, &waiting);
         waiting_begin_round(&waiting, worker);
+        sharing_begin_round(&sharing, worker);
         packets = run_round(worker, &waiting);
+        waiting.stay_awake = worker->convoy && sharing_end_round(&sharing, worker, packets);
+        waiting.must_return |= sharing.untidy;
         waiting_end_round(&waiting, worker, packets);
     }
+    if (worker->offering)
+        sharing_settle(&sharing, worker);
     rte_rcu_qsbr_thread_offline(dataplane.readers, worker->index);
     waiting_free(&waiting);
     memory_leave_thread();
@@ -160,6 +173,7 @@ static void worker_free(struct worker *worker)
 {
     if (worker->stream_poll >= 0)
         close(worker->stream_poll);
+    convoy_free(worker->convoy);
     if (worker->crypto)
         crypto_free(worker->crypto);
     if (worker->compressor)
@@ -174,7 +188,7 @@ static void worker_free(struct worker *worker)
     free(worker);
 }
 
-static struct worker *worker_new(unsigned index)
+static struct worker *worker_new(unsigned index, unsigned others)
 {
     struct worker *worker = calloc(1, sizeof(*worker));
 
@@ -184,6 +198,7 @@ static struct worker *worker_new(unsigned index)
     worker->counters = &dataplane.counters->workers[index];
     worker->stream_poll = epoll_create1(EPOLL_CLOEXEC);
     worker->crypto = crypto_new();
+    worker->convoy = others ? convoy_new(worker, others, inbound_deliver, egress_sealed) : NULL;
     worker->compressor = compressor_new();
     worker->fragments = fragment_table_new(payload_max());
     worker->host_buffer = malloc(sizeof(struct virtio_net_hdr) + SEGMENT_READ_MAX);
@@ -191,6 +206,7 @@ static struct worker *worker_new(unsigned index)
     worker->shaped.peers = calloc(dataplane.settings.max_peers + 1, sizeof(struct peer_ref));
     if (worker->stream_poll >= 0 && worker->crypto && worker->compressor && worker->fragments &&
         worker->host_buffer && worker->held.bytes && worker->shaped.peers &&
+        (worker->convoy || !others) &&
         getrandom(&worker->fragment_id, sizeof(worker->fragment_id), 0) > 0)
         return worker;
     worker_free(worker);
@@ -226,8 +242,14 @@ static int worker_start(struct worker *worker)
 
 int workers_start(void)
 {
+    unsigned helpers = helpers_wanted(), others = dataplane.settings.worker_count - 1 + helpers;
+
+    static_assert(MAX_WORKERS <= BOARD_THREADS, "each can be on call");
+    dataplane.board = others ? board_new(dataplane.settings.worker_count) : NULL;
+    if (!dataplane.board)
+        helpers = others = 0;
     for (; started < dataplane.settings.worker_count; started++) {
-        struct worker *worker = worker_new(started);
+        struct worker *worker = worker_new(started, others);
         int error = worker ? worker_start(worker) : -ENOMEM;
 
         if (!worker)
@@ -238,6 +260,7 @@ int workers_start(void)
             return error;
         workers[started] = worker;
     }
+    helpers_start(helpers);
     return 0;
 }
 
@@ -259,10 +282,12 @@ void workers_stop(void)
 {
     dataplane.stopping = true;
     workers_wake();
-    for (; started > 0; started--) {
-        pthread_join(workers[started - 1]->thread, NULL);
-        worker_free(workers[started - 1]);
-    }
+    // Any of them may be in a task of another's.
+    for (unsigned i = 0; i < started; i++)
+        pthread_join(workers[i]->thread, NULL);
+    helpers_stop();
+    while (started > 0)
+        worker_free(workers[--started]);
 }
 
 int worker_stream_poll(unsigned index)

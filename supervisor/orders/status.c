@@ -97,10 +97,11 @@ static json_t *worker_json(const struct supervisor *supervisor, unsigned index)
         add_traffic(&sent, &worker->sent[way]);
     }
     return json_pack(
-        "{sosIsIsIsI}", "cpu",
+        "{sosIsIsIsIsIsI}", "cpu",
         settings->cores.count ? json_integer(settings->cores.items[index]) : json_null(), "busy_ns",
         number(&worker->busy_ns), "sleeps", number(&worker->sleeps), "received_packets",
-        number(&received.packets), "sent_packets", number(&sent.packets));
+        number(&received.packets), "sent_packets", number(&sent.packets), "helped_packets",
+        number(&worker->helped), "redone_packets", number(&worker->redone));
 }
 
 static void add_counters(json_t *status, const struct supervisor *supervisor)

@@ -7,6 +7,7 @@
 #include "dataplane/forward/route/router.h"
 #include "dataplane/forward/route/switch.h"
 #include "dataplane/forward/send/outbound.h"
+#include "dataplane/forward/share/convoy.h"
 
 // Undoes `fragment` and compression. Returns the payload, or NULL if there is none yet.
 static struct rte_mbuf *unframe(struct worker *worker, const struct peer *peer,
@@ -118,15 +119,11 @@ void inbound_opened(struct worker *worker, const struct peer *peer, struct rte_m
     deliver(worker, peer, mbuf, wire_size);
 }
 
-void inbound_flush(struct worker *worker)
+void inbound_deliver(struct worker *worker, struct cipher_batch *batch)
 {
-    struct cipher_batch *batch = &worker->inbound;
     unsigned count = batch->count;
 
-    if (count == 0)
-        return;
     batch->count = 0;
-    channel_open(worker->crypto, batch->packets, count);
     for (unsigned i = 0; i < count; i++) {
         const struct channel_packet *packet = &batch->packets[i];
         const struct peer *peer = batch->peers[i];
@@ -153,4 +150,19 @@ void inbound_flush(struct worker *worker)
             deliver(worker, peer, mbuf, batch->notes[i].size);
         }
     }
+}
+
+void inbound_flush(struct worker *worker)
+{
+    struct cipher_batch *batch = &worker->inbound;
+
+    if (batch->count == 0)
+        return;
+    worker->ciphered += batch->count;
+    if (unlikely(worker->offering)) {
+        convoy_submit(worker->convoy, CONVOY_OPEN, batch);
+        return;
+    }
+    channel_open(worker->crypto, batch->packets, batch->count);
+    inbound_deliver(worker, batch);
 }

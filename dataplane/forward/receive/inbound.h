@@ -5,8 +5,10 @@
 #include "common/wire.h"
 #include "dataplane/forward/send/egress.h"
 
-// Opens and delivers the batch.
+// Opens and delivers the batch, or has the convoy do so in its turn.
 void inbound_flush(struct worker *worker);
+// Takes a batch that has been opened, and empties it.
+void inbound_deliver(struct worker *worker, struct cipher_batch *batch);
 
 // For the receiving worker: an authentic payload, still in its framing.
 void inbound_opened(struct worker *worker, const struct peer *peer, struct rte_mbuf *mbuf,

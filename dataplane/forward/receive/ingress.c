@@ -160,7 +160,7 @@ static void take_item(struct worker *worker, const struct handoff_item *item)
 
     if (item->kind == ITEM_STREAM_PACKET || item->kind == ITEM_STREAM_END) {
         // A control packet must not overtake data: a stock peer may be about to drop that key.
-        outbound_flush(worker);
+        outbound_drain(worker);
         connection_command(worker, item);
         return;
     }
@@ -198,6 +198,9 @@ unsigned ingress_handoff(struct worker *worker)
 
     for (unsigned i = 0; i < count; i++)
         __builtin_prefetch(items[i].mbuf);
+    for (unsigned i = 0; i < count; i++)
+        if (items[i].mbuf)
+            __builtin_prefetch(packet_data(items[i].mbuf));
     for (unsigned i = 0; i < count; i++)
         take_item(worker, &items[i]);
     return count;

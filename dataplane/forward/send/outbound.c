@@ -5,6 +5,7 @@
 #include "dataplane/channel/fragment.h"
 #include "dataplane/forward/rewrite.h"
 #include "dataplane/forward/send/shaper_queue.h"
+#include "dataplane/forward/share/convoy.h"
 #include "dataplane/shared/table.h"
 
 void outbound_flush(struct worker *worker)
@@ -13,8 +14,26 @@ void outbound_flush(struct worker *worker)
 
     if (batch->count == 0)
         return;
+    worker->ciphered += batch->count;
+    if (unlikely(worker->offering)) {
+        // What a stream has room for is judged by its own queue, so nothing may wait in front of
+        // it.
+        bool stream = batch->peers[batch->count / 2]->stream;
+
+        convoy_submit(worker->convoy, CONVOY_SEAL, batch);
+        if (stream)
+            convoy_drain(worker->convoy, CONVOY_SEAL);
+        return;
+    }
     channel_seal(worker->crypto, batch->packets, batch->count);
     egress_sealed(worker, batch);
+}
+
+void outbound_drain(struct worker *worker)
+{
+    outbound_flush(worker);
+    if (worker->offering)
+        convoy_drain(worker->convoy, CONVOY_SEAL);
 }
 
 static void queue_fragments(struct worker *worker, const struct peer *peer, struct rte_mbuf *mbuf,

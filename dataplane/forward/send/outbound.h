@@ -5,8 +5,10 @@
 #include "dataplane/channel/mss.h"
 #include "dataplane/forward/send/egress.h"
 
-// Seals and sends the batch.
+// Seals and sends the batch, or has the convoy do so in its turn.
 void outbound_flush(struct worker *worker);
+// The same, but on return nothing is left with the convoy.
+void outbound_drain(struct worker *worker);
 
 // For the sending worker: a keepalive or an OCC message.
 void outbound_message(struct worker *worker, const struct peer *peer, struct rte_mbuf *mbuf);
