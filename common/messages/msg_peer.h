@@ -31,13 +31,18 @@ enum {
     MSG_INBAND,  // msg_inband; the tail is an OCC message from its type byte on, or none for a ping
     MSG_STREAM_PACKET, // msg_stream; the tail is one control packet, without its length
     MSG_STREAM_CLOSE,  // msg_stream; from control, queued packets are written first
-    MSG_DATAGRAM,      // msg_datagram; the tail is the other's packet, which came merged with the
-                       // sender's
 
     // Not relayed. The supervisor sends it to either, and ends one that does not send it back.
     MSG_ROLL_CALL, // no body
     // Not relayed. On a server it asks either for a LEARNED_HELD for each address that it knows.
     MSG_REPORT_LEARNED, // no body
+
+    // Both ways. New types go here: a hooks process of an earlier version knows MSG_ROLL_CALL.
+    MSG_DATAGRAM, // msg_datagram; the tail is the other's packet, which came merged with the
+                  // sender's
+    // From the supervisor to a new dataplane. The tail is some msg_key, to be worked out but not
+    // used. They are forgotten at a MSG_DP_KEYS that has no tail.
+    MSG_EARLY_KEYS, // no body
 };
 
 // What waits, between the tunnel and the host, for a script that OpenVPN would be blocked in.

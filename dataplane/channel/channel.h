@@ -17,6 +17,9 @@
 // Only one thread may make and free keys.
 int channel_key_new(struct crypto *crypto, const struct data_format *format,
                     const struct msg_key *message, struct channel_key **key);
+// Moves a key that has never been used to the positions in a later message about it. Returns false
+// if that takes a new key.
+bool channel_key_resume(struct channel_key *key, const struct msg_key *message);
 // Wipes it. Takes NULL too.
 void channel_key_free(struct channel_key *key);
 

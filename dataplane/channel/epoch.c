@@ -17,11 +17,12 @@ struct epoch_key {
 struct epochs {
     // The sending thread's.
     uint8_t send_secret[HKDF_SIZE];
-    // The receiving thread's. Secrets are ready in advance, and the last key tried is kept, so that
-    // a forged packet costs little.
+    // The receiving thread's. Secrets are worked out once, when first wanted, and the last key
+    // tried is kept, so that a forged packet costs little.
     struct epoch_key previous, candidate;
     struct replay_window previous_window;
     uint8_t ahead[EPOCH_AHEAD][HKDF_SIZE]; // ahead[0] is for the epoch after the current one
+    bool is_ahead;                         // until then, the last of `ahead` is the current epoch's
 };
 
 static void expand(struct crypto *crypto, const uint8_t *secret, const char *label, uint8_t *out,
@@ -97,7 +98,6 @@ int epoch_init(struct crypto *crypto, struct channel_key *key, const struct msg_
 
     replay_init(&receive->window, wind_to(crypto, &message->receive, message->accepted, secret));
     derive(crypto, receive->cipher, secret, &receive->secret.aead, receive->iv);
-    slide_ahead(crypto, epochs, EPOCH_AHEAD);
     return 0;
 }
 
@@ -178,6 +178,9 @@ static struct epoch_key *find_other(struct crypto *crypto, struct channel_key *k
         return &epochs->previous;
     if (epoch <= current || epoch - current > EPOCH_AHEAD)
         return NULL;
+    if (!epochs->is_ahead)
+        slide_ahead(crypto, epochs, EPOCH_AHEAD);
+    epochs->is_ahead = true;
     if (candidate->epoch != epoch) {
         derive(crypto, key->receive.cipher, epochs->ahead[epoch - current - 1], &candidate->key,
                candidate->iv);

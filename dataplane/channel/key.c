@@ -164,6 +164,22 @@ int channel_key_new(struct crypto *crypto, const struct data_format *format,
     return 0;
 }
 
+bool channel_key_resume(struct channel_key *key, const struct msg_key *message)
+{
+    uint64_t sent = counter_get(&key->send.position);
+    uint64_t accepted = counter_get(&key->receive.window.highest);
+
+    if (message->sent_usage > INT64_MAX ||
+        (key->epochs && (message->sent >> EPOCH_SHIFT > sent >> EPOCH_SHIFT ||
+                         message->accepted >> EPOCH_SHIFT > accepted >> EPOCH_SHIFT)))
+        return false;
+    channel_key_skip_to(key, message->sent);
+    counter_set(&key->send.blocks, message->sent_usage);
+    if (message->accepted > accepted)
+        replay_init(&key->receive.window, message->accepted);
+    return true;
+}
+
 void channel_key_free(struct channel_key *key)
 {
     if (!key)

@@ -36,6 +36,12 @@ extern const struct ipc_route key_routes[];
 // Returns false if the peer is gone.
 bool keys_tick(struct peer_record *record, uint64_t now_ms, uint64_t elapsed_ms);
 
+// early_keys.c
+void early_keys_take(void *context, struct ipc_message *message);
+// Returns what channel_key_new() would make, if that has been worked out, and otherwise NULL.
+struct channel_key *early_keys_claim(const struct msg_key *given);
+void early_keys_free(void);
+
 // export.c
 // Answers MSG_EXPORT, once the workers have stopped.
 void export_all(void);

@@ -106,13 +106,15 @@ static void key_take(const struct msg_kept_key *kept)
     const struct msg_key *given = &kept->key;
     struct peer_record *record = record_find(given->key.peer);
     struct channel_key *key;
-    int error = -EINVAL;
+    int error;
 
     if (key_find(record, given->key.serial)) {
         // Installing it again would start its counter again.
         ipc_send(dataplane.supervisor, MSG_KEY_READY, &given->key, sizeof(given->key));
     } else if (record) {
-        if (given->key.serial && given->key_id <= WIRE_KEY_ID_MASK)
+        key = early_keys_claim(given);
+        error = key ? 0 : -EINVAL;
+        if (!key && given->key.serial && given->key_id <= WIRE_KEY_ID_MASK)
             error = channel_key_new(dataplane.crypto, &record->draft.settings.format, given, &key);
         if (error)
             record_abandon(record, "its key", error);
@@ -135,6 +137,8 @@ static void on_kept_keys(void *context, struct ipc_message *message)
 
     for (size_t i = 0; i < message->tail_size / sizeof(*keys); i++)
         key_take(&keys[i]);
+    if (!message->tail_size)
+        early_keys_free();
 }
 
 static void on_key_swap(void *context, struct ipc_message *message)
@@ -160,6 +164,7 @@ static void on_key_delete(void *context, struct ipc_message *message)
 
 const struct ipc_route key_routes[] = {
     {MSG_KEY_NEW, sizeof(struct msg_key), on_key_new},
+    {MSG_EARLY_KEYS, 0, early_keys_take},
     {MSG_DP_KEYS, 0, on_kept_keys},
     {MSG_KEY_SWAP, sizeof(struct key_ref), on_key_swap},
     {MSG_KEY_DELETE, sizeof(struct key_ref), on_key_delete},

@@ -1,5 +1,6 @@
 dp_commands = declare_dependency(
-  link_with: static_library('commands', 'devices.c', 'events.c', 'export.c', 'keys.c', 'learning.c',
+  link_with: static_library('commands', 'devices.c', 'early_keys.c', 'events.c',
+                            'export.c', 'keys.c', 'learning.c',
                             'leases.c', 'peers.c', 'questions.c', 'streams.c',
                             dependencies: dp_forward),
   dependencies: dp_forward)

@@ -9,7 +9,8 @@ int dataplane_init(struct supervisor *supervisor, void (*ended)(void *supervisor
 // Makes the first change to the host. `kept` is NULL but after an upgrade.
 int dataplane_open_paths(struct supervisor *supervisor, const struct paths_kept *kept);
 int dataplane_spawn(struct supervisor *supervisor);
-// The same in two steps. After the first it has the peers, but no key and nothing to read from.
+// The same in two steps. After the first it has the peers, but no key to use and nothing to read
+// from.
 int dataplane_spawn_idle(struct supervisor *supervisor);
 void dataplane_put_to_work(struct supervisor *supervisor);
 // Once the process has been reaped: seals its keys, and drops its streams.

@@ -52,6 +52,24 @@ void refill_peers(struct supervisor *supervisor)
             send_peer(dataplane, peer);
 }
 
+void refill_early_keys(struct supervisor *supervisor)
+{
+    struct msg_key keys[KEYS_A_MESSAGE];
+    const struct kept_peer *peer;
+    uint32_t slot = 0;
+
+    do {
+        size_t count = 0;
+
+        while (count + 2 <= KEYS_A_MESSAGE && (peer = peers_next(&supervisor->peers, &slot)))
+            for (int i = 0; i < 2; i++)
+                if (peer->state.keys[i].key.key.serial)
+                    keys[count++] = peer->state.keys[i].key;
+        ipc_send(supervisor->dataplane.child.ipc, MSG_EARLY_KEYS, keys, count * sizeof(*keys));
+    } while (peer);
+    explicit_bzero(keys, sizeof(keys));
+}
+
 static void send_streams(struct ipc *dataplane, struct peers *peers)
 {
     struct kept_stream *parked;
@@ -105,7 +123,9 @@ void refill_keys(struct supervisor *supervisor)
         add_key(dataplane, &batch, &state->keys[!newest], state->sending_serial, now_ms);
         add_key(dataplane, &batch, &state->keys[newest], state->sending_serial, now_ms);
     }
-    send_keys(dataplane, &batch);
+    if (batch.count)
+        send_keys(dataplane, &batch);
+    ipc_send(dataplane, MSG_DP_KEYS, NULL, 0);
     explicit_bzero(&batch, sizeof(batch));
 }
 

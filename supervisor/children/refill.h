@@ -8,6 +8,8 @@ struct supervisor;
 
 // The UDP peers and their routes. An earlier dataplane may still be serving them.
 void refill_peers(struct supervisor *supervisor);
+// Between the two, while that one uses the keys: copies to work out, and not to use.
+void refill_early_keys(struct supervisor *supervisor);
 // The streams with their peers, and every key that is safe to give.
 void refill_keys(struct supervisor *supervisor);
 // Finds the paths of a few peers from *slot on, and moves it. Returns false after the last.

@@ -10,6 +10,7 @@
 #include "common/messages/msg_export.h"
 #include "common/process/task_limit.h"
 #include "supervisor/children/dataplane.h"
+#include "supervisor/children/refill.h"
 #include "supervisor/children/relay.h"
 #include "supervisor/supervisor.h"
 #include "supervisor/upgrade/handed.h"
@@ -244,6 +245,7 @@ void overlap_begin(struct supervisor *supervisor, void (*done)(struct supervisor
         return;
     }
     ipc_add_routes(supervisor->dataplane.child.ipc, routes, supervisor);
+    refill_early_keys(supervisor);
     ipc_send(supervisor->dataplane.child.ipc, MSG_DP_MARK, NULL, 0);
     enter(supervisor, UPGRADE_PREPARING, PREPARE_SECONDS);
 }
@@ -256,7 +258,7 @@ bool overlap_dataplane_ended(struct supervisor *supervisor)
         finish(supervisor);
     if (phase != UPGRADE_PREPARING && phase != UPGRADE_EXPORTING)
         return false;
-    // It has had no key. The next one starts when the old one has gone, and left it its memory.
+    // It has used no key. The next one starts when the old one has gone, and left it its memory.
     child_log_death(&supervisor->dataplane.child);
     supervisor->dataplane.running = false;
     if (phase == UPGRADE_PREPARING)

@@ -325,6 +325,35 @@ static void impossible_formats_are_refused(void **state)
         assert_int_equal(channel_key_new(crypto, &bad[i], &(struct msg_key){0}, &key), -EINVAL);
 }
 
+static void test_a_resumed_key_goes_on_from_the_later_positions(void **state)
+{
+    for (unsigned i = 0; i < format_count; i++) {
+        struct loop loop = make_loop(formats[i], (struct msg_key){0});
+        uint64_t start = formats[i].epoch ? AT(1, 0) : 0;
+        struct msg_key later = loop.message;
+
+        if (formats[i].static_key)
+            start = ((uint64_t)time(NULL) + 10) << 32;
+        later.sent = start + 500;
+        later.accepted = start + 70;
+        assert_true(channel_key_resume(loop.key, &later));
+        assert_int_equal(send_one(&loop), start + 501);
+        assert_int_equal(receive_one(&loop, start + 69), DROP_REPLAY);
+        assert_int_equal(receive_one(&loop, start + 70), DROP_REPLAY);
+        assert_int_equal(receive_one(&loop, start + 71), DROP_NONE);
+        channel_key_free(loop.key);
+    }
+}
+
+static void test_a_key_is_not_resumed_in_another_epoch(void **state)
+{
+    struct loop loop = make_loop(epochs, (struct msg_key){0});
+
+    assert_false(channel_key_resume(loop.key, &(struct msg_key){.sent = AT(2, 0)}));
+    assert_false(channel_key_resume(loop.key, &(struct msg_key){.accepted = AT(2, 1)}));
+    channel_key_free(loop.key);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -338,6 +367,8 @@ int main(void)
         cmocka_unit_test(a_receiver_follows_epochs),
         cmocka_unit_test(a_sender_steps_before_either_direction_is_overused),
         cmocka_unit_test(impossible_formats_are_refused),
+        cmocka_unit_test(test_a_resumed_key_goes_on_from_the_later_positions),
+        cmocka_unit_test(test_a_key_is_not_resumed_in_another_epoch),
     };
     OSSL_PROVIDER *legacy = OSSL_PROVIDER_try_load(NULL, "legacy", 1);
 

@@ -232,6 +232,16 @@ static void test_the_hooks_channel_is_as_its_version_says(void **state)
     assert_int_equal(sizeof(struct msg_hook_spawned), 16);
 }
 
+// If this fails, raise EXPORT_CHANNEL_VERSION.
+static void test_the_export_channel_is_as_its_version_says(void **state)
+{
+    assert_int_equal(EXPORT_CHANNEL_VERSION, 1);
+    assert_int_equal(IPC_VERSION, 1);
+    assert_int_equal(MSG_EXPORT_DONE, 0x904);
+    assert_int_equal(offsetof(struct exported_peer, keys), 64);
+    assert_int_equal(sizeof(struct exported_key), 32);
+}
+
 // A new value goes at the end of its enum.
 static void test_enums_keep_their_numbers(void **state)
 {
@@ -285,6 +295,7 @@ int main(void)
         cmocka_unit_test(test_indices_are_checked_against_the_daemon),
         cmocka_unit_test(test_a_trial_checks_both_versions),
         cmocka_unit_test(test_the_hooks_channel_is_as_its_version_says),
+        cmocka_unit_test(test_the_export_channel_is_as_its_version_says),
         cmocka_unit_test(test_enums_keep_their_numbers),
     };
 
