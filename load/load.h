@@ -13,6 +13,7 @@
 #define FIRST_PORT 2000
 
 #define TRAIN_MAX 4096
+#define LOAD_FLOWS_MAX 2000000
 #define CLIENT_SEND_MAX 64
 
 // What each packet needs of a client, kept small so that thousands stay in cache.
@@ -74,6 +75,9 @@ struct load_command {
     double seconds, rate;
     double pause; // to sleep for while a train is under way, which leaves this CPU to others
     uint32_t to;
+    unsigned flows;  // UDP connections among all of the clients; 0 for one each
+    unsigned repeat; // packets of one flow and then of the next; 0 for a random flow each time
+    uint32_t nat;    // the address behind which the server masquerades them, or 0
 };
 
 extern volatile sig_atomic_t load_interrupted;

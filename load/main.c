@@ -21,7 +21,7 @@ static const char usage[] =
     "The first DPDK port faces the server, and the second is on its LAN. Commands, one a line:\n"
     "  connect clients=N [parallel=N] [seconds=S]\n"
     "  up | down | across     [clients=N] [size=BYTES|imix] [rate=PPS | train=N] [seconds=S]\n"
-    "                         [to=ADDRESS] [pause=S]\n"
+    "                         [to=ADDRESS] [pause=S] [flows=N [repeat=N] [nat=ADDRESS]]\n"
     "  plain | esp            the same, for programs other than OpenVPN servers\n"
     "  hellos | garbage | forged  rate=PPS [clients=N] [size=BYTES] [seconds=S]\n"
     "  echo to=ADDRESS rate=PPS [clients=N]\n"
@@ -162,6 +162,12 @@ static bool parse_argument(char *word, struct load_command *command)
         return parse_number(word, 0, 1e9, &command->rate);
     if (strcmp(name, "to") == 0)
         return parse_address(word, &command->to);
+    if (strcmp(name, "flows") == 0)
+        return parse_count(word, 1, LOAD_FLOWS_MAX, &command->flows);
+    if (strcmp(name, "repeat") == 0)
+        return parse_count(word, 1, TRAIN_MAX, &command->repeat);
+    if (strcmp(name, "nat") == 0)
+        return parse_address(word, &command->nat);
     if (strcmp(name, "size") != 0)
         return complain("Unknown argument: ", name);
     command->size = 0;
@@ -219,6 +225,8 @@ static bool run_traffic(struct load *load, const struct load_command *command)
 
     if (uses_clients && (command->clients == 0 || command->clients > load->started))
         return complain("Connect that many clients first", "");
+    if (command->flows ? kind > TRAFFIC_DOWN : command->repeat || command->nat)
+        return complain("Only up and down have flows, and repeat and nat need them", "");
     if (command->train && command->rate > 0)
         return complain("Trains have no rate", "");
     if (flood && command->rate == 0)

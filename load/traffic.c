@@ -6,6 +6,9 @@
 #include "load/load.h"
 
 #define INNER_PORT 9 // discard
+// Each flow has ports of its own, so that NAT keeps them.
+#define FLOW_FIRST_PORT 1024
+#define FLOW_PORTS 60000
 #define INNER_HEADERS (SIZE_IP4 + SIZE_UDP)
 #define CHECK_EVERY 257
 #define DRAIN_SECONDS 0.05
@@ -19,7 +22,7 @@ static const uint16_t imix[] = {64, 576, 64, 64, 576, 64, 1420, 64, 576, 64, 64,
 struct traffic_run {
     struct load *load;
     const struct load_command *command;
-    uint64_t made, random;
+    uint64_t made, random, turns;
     uint64_t sent, offers, refusals;
     uint64_t received, checked, wrong;
     uint64_t timed; // packets received in `timed_seconds`
@@ -46,14 +49,29 @@ static uint32_t next_size(struct traffic_run *run)
     return run->command->size ? run->command->size : imix[run->made % ARRAY_SIZE(imix)];
 }
 
-// Writes a UDP packet with a sound checksum, and returns its length.
-static uint32_t write_inner(struct traffic_run *run, uint8_t *ip, uint32_t source,
-                            uint32_t destination)
+// Returns a client, and gives the ports of its next packet to the LAN host.
+static unsigned pick_flow(struct traffic_run *run, struct wire_flow *flow)
 {
-    struct wire_flow flow = {source, destination, INNER_PORT, INNER_PORT};
+    const struct load_command *command = run->command;
+    unsigned number;
+
+    *flow = (struct wire_flow){.source_port = INNER_PORT, .destination_port = INNER_PORT};
+    if (!command->flows)
+        return pick(run, command->clients);
+    number = command->repeat ? run->turns++ / command->repeat % command->flows
+                             : pick(run, command->flows);
+    flow->source_port = FLOW_FIRST_PORT + number % FLOW_PORTS;
+    flow->destination_port += number / FLOW_PORTS;
+    return number % command->clients;
+}
+
+// Writes a UDP packet with a sound checksum, and returns its length.
+static uint32_t write_inner(struct traffic_run *run, uint8_t *ip, struct wire_flow flow)
+{
     uint32_t length = next_size(run);
-    uint64_t sum = (uint64_t)source + destination + IPPROTO_UDP + 2 * (length - SIZE_IP4) +
-                   2 * INNER_PORT + run->pattern_sums[length - INNER_HEADERS];
+    uint64_t sum = (uint64_t)flow.source + flow.destination + IPPROTO_UDP +
+                   2 * (length - SIZE_IP4) + flow.source_port + flow.destination_port +
+                   run->pattern_sums[length - INNER_HEADERS];
 
     wire_write_udp(ip, &flow, length);
     store_be16(ip + SIZE_IP4 + AT_UDP_CHECKSUM, checksum_finish_udp(sum));
@@ -69,15 +87,16 @@ static void make_sealed(struct traffic_run *run, struct rte_mbuf **frames)
     unsigned indexes[WIRE_BURST];
 
     for (unsigned i = 0; i < WIRE_BURST; i++) {
-        unsigned index = indexes[i] = pick(run, command->clients);
+        struct wire_flow inner;
+        unsigned index = indexes[i] = pick_flow(run, &inner);
         const struct client_data *client = &load->data[index];
         uint8_t *ip = wire_data(frames[i]) + WIRE_HEADERS + 4 + 4 + AEAD_TAG;
-        uint32_t to = command->kind == TRAFFIC_UP
-                          ? command->to
-                          : load->data[(index + 1) % command->clients].inner;
 
-        packets[i] = (struct channel_packet){ip, client->key,
-                                             .length = write_inner(run, ip, client->inner, to),
+        inner.source = client->inner;
+        inner.destination = command->kind == TRAFFIC_UP
+                                ? command->to
+                                : load->data[(index + 1) % command->clients].inner;
+        packets[i] = (struct channel_packet){ip, client->key, .length = write_inner(run, ip, inner),
                                              .drop = client->key ? DROP_NONE : DROP_NO_KEY};
     }
     channel_seal(load->crypto, packets, WIRE_BURST);
@@ -96,10 +115,13 @@ static void make_clear(struct traffic_run *run, struct rte_mbuf **frames)
 
     for (unsigned i = 0; i < WIRE_BURST; i++) {
         uint8_t *ip = wire_data(frames[i]) + ETH_HLEN;
-        uint32_t to = command->kind == TRAFFIC_DOWN ? load->data[pick(run, command->clients)].inner
-                                                    : command->to;
+        struct wire_flow up = {.source_port = INNER_PORT, .destination_port = INNER_PORT};
+        uint32_t to =
+            command->kind == TRAFFIC_DOWN ? load->data[pick_flow(run, &up)].inner : command->to;
+        struct wire_flow down = {load->lan.address, command->nat ? command->nat : to,
+                                 up.destination_port, up.source_port};
 
-        wire_frame(&load->lan, frames[i], ip, write_inner(run, ip, load->lan.address, to));
+        wire_frame(&load->lan, frames[i], ip, write_inner(run, ip, down));
     }
 }
 
@@ -113,7 +135,9 @@ static void make_esp(struct traffic_run *run, struct rte_mbuf **frames)
     for (unsigned i = 0; i < WIRE_BURST; i++) {
         uint8_t *ip = wire_data(frames[i]) + ETH_HLEN, *esp = ip + SIZE_IP4;
         uint8_t *text = esp + ESP_HEADER;
-        uint32_t length = write_inner(run, text, load->wan.address, run->command->to);
+        uint32_t length = write_inner(
+            run, text,
+            (struct wire_flow){load->wan.address, run->command->to, INNER_PORT, INNER_PORT});
         uint8_t padding = 0;
 
         while ((length + 2) % 4 != 0)
@@ -170,6 +194,9 @@ static void check_inner(struct traffic_run *run, const uint8_t *ip, uint32_t len
     run->wrong += length < INNER_HEADERS || length > WIRE_FRAME_MAX ||
                   load_be16(ip + AT_IP4_LENGTH) != length || load_be32(ip + 16) != destination ||
                   checksum_finish(checksum_sum_words(ip, SIZE_IP4)) != 0 ||
+                  (run->command->flows &&
+                   checksum_finish(checksum_pseudo(ip, IPPROTO_UDP, length - SIZE_IP4) +
+                                   checksum_sum(ip + SIZE_IP4, length - SIZE_IP4)) != 0) ||
                   memcmp(ip + INNER_HEADERS, run->pattern, length - INNER_HEADERS) != 0;
 }
 
@@ -203,7 +230,8 @@ static void take_from_lan(struct traffic_run *run, const struct rte_mbuf *frame)
 {
     const uint8_t *ip = wire_data(frame) + ETH_HLEN;
 
-    if (ip[AT_IP4_PROTOCOL] == IPPROTO_UDP && load_be16(ip + SIZE_IP4 + 2) == INNER_PORT &&
+    if (ip[AT_IP4_PROTOCOL] == IPPROTO_UDP &&
+        (unsigned)load_be16(ip + SIZE_IP4 + 2) - INNER_PORT <= run->command->flows / FLOW_PORTS &&
         run->received++ % CHECK_EVERY == 0)
         check_inner(run, ip, load_be16(ip + AT_IP4_LENGTH), run->command->to);
 }
