@@ -141,12 +141,14 @@ int route_look_up(struct netlink *netlink, const struct route_question *question
     netlink_put_ip(request, RTA_DST, &to->addr);
     if (to->scope)
         mnl_attr_put_u32(request, RTA_OIF, to->scope);
+    if (question->arrives_by)
+        mnl_attr_put_u32(request, RTA_IIF, question->arrives_by);
     // Policy rules and multipath hashing may look at any of these.
     if (has_source)
         netlink_put_ip(request, RTA_SRC, &from->addr);
     if (from) {
         mnl_attr_put_u32(request, RTA_MARK, question->mark);
-        mnl_attr_put_u8(request, RTA_IP_PROTO, IPPROTO_UDP);
+        mnl_attr_put_u8(request, RTA_IP_PROTO, question->tcp ? IPPROTO_TCP : IPPROTO_UDP);
         mnl_attr_put_u16(request, RTA_SPORT, htobe16(from->port));
         mnl_attr_put_u16(request, RTA_DPORT, htobe16(to->port));
     }

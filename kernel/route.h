@@ -43,6 +43,8 @@ struct route_question {
     const struct endpoint *from; // for a UDP socket's packet, else NULL. The address may be unset
     uint32_t mark;               // of that socket
     bool as_listed;              // answer with the table's own entry, and so with its prefix
+    uint32_t arrives_by;         // for a packet from `from` that is forwarded, its interface
+    bool tcp;                    // in place of UDP
 };
 
 int route_look_up(struct netlink *netlink, const struct route_question *question,

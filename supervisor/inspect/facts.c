@@ -9,6 +9,9 @@
 
 #include "common/util.h"
 
+#define TCP_ACK 0x10
+#define TCP_PUSH_AND_CONGESTION 0xc8
+
 #define FILL(fields, name) memset((fields).name, 0xff, sizeof((fields).name))
 
 static void describe_ipv4(struct facts *facts)
@@ -20,9 +23,10 @@ static void describe_ipv4(struct facts *facts)
     varying[1] = facts->varying.tos[0];
     memset(varying + 2, 0xff, 4);     // length and id
     facts->unknown.network[6] = 0xc0; // the flags, other than "more fragments"
+    varying[6] = facts->forwarded ? 0xc0 : 0;
     facts->unknown.network[8] = 0xff;
     varying[8] = facts->varying.hops[0];
-    value[9] = IPPROTO_UDP;
+    value[9] = facts->value.protocol[0];
     memset(varying + 10, 0xff, 2); // checksum
 }
 
@@ -32,9 +36,9 @@ static void describe_ipv6(struct facts *facts)
 
     value[0] = 0x60;
     store_be32(facts->unknown.network, 0x0fffffff);
-    store_be32(varying, (uint32_t)facts->varying.tos[0] << 20);
+    store_be32(varying, (uint32_t)facts->varying.tos[0] << 20 | (facts->forwarded ? 0xfffff : 0));
     memset(varying + 4, 0xff, 2); // length
-    value[6] = IPPROTO_UDP;
+    value[6] = facts->value.protocol[0];
     facts->unknown.network[7] = 0xff;
     varying[7] = facts->varying.hops[0];
 }
@@ -55,11 +59,15 @@ static void describe_headers(struct facts *facts, const struct endpoint *from,
             memset(facts->unknown.network + at, 0xff, size);
         store_be16(facts->value.transport + 2 * i, end->port);
     }
-    memset(facts->varying.transport + 4, 0xff, 4);
+    memset(facts->varying.transport + 4, 0xff, sizeof(facts->varying.transport) - 4);
+    if (facts->value.protocol[0] == IPPROTO_TCP) {
+        facts->value.transport[TCP_FLAGS_AT] = TCP_ACK;
+        facts->varying.transport[TCP_FLAGS_AT] = TCP_PUSH_AND_CONGESTION;
+        FILL(facts->varying, tcp_option);
+    }
     memcpy(facts->value.network + udp, facts->value.transport, 4);
     memset(facts->varying.network + udp + 4, 0xff, sizeof(facts->varying.network) - udp - 4);
     facts->value.family[0] = facts->ipv4 ? NFPROTO_IPV4 : NFPROTO_IPV6;
-    facts->value.protocol[0] = IPPROTO_UDP;
 }
 
 static void describe_link(struct facts *facts, const struct inspected_device *device, bool stacked)
@@ -114,21 +122,55 @@ void facts_describe(struct facts *facts, const struct inspected_flow *flow,
 
     *facts = (struct facts){.outgoing = outgoing,
                             .ipv4 = ip_is_v4(&flow->remote.addr),
-                            .tos_passed = outgoing && flow->pass_tos};
+                            .tos_passed = outgoing && flow->pass_tos,
+                            .forwarded = flow->forwards,
+                            .value.protocol = {flow->forwards ? flow->forwards : IPPROTO_UDP}};
     FILL(facts->unknown, steady);
     FILL(facts->unknown, tos);
     FILL(facts->unknown, hops);
     FILL(facts->varying, varying);
     if (!outgoing || flow->pass_tos)
         FILL(facts->varying, tos);
-    if (!outgoing)
+    if (!outgoing || flow->forwards)
         FILL(facts->varying, hops);
-    describe_headers(facts, outgoing ? &flow->local : &flow->remote,
-                     outgoing ? &flow->remote : &flow->local);
+    if (flow->forwards)
+        describe_headers(facts, outgoing ? &flow->leaves_from : &flow->local,
+                         outgoing ? &flow->remote : &flow->arrives_for);
+    else
+        describe_headers(facts, outgoing ? &flow->local : &flow->remote,
+                         outgoing ? &flow->remote : &flow->local);
     describe_link(facts, device, stacked);
     describe_tracking(facts, tracking);
     for (size_t i = 0; i < sizeof(struct fields); i++)
         ((uint8_t *)&facts->unknown)[i] |= ((uint8_t *)&facts->varying)[i];
+}
+
+// A chain may come before or after NAT at its hook, and only some kernels tell the last hook by
+// which device a packet came. So what differs between the two ends of a hook is not known.
+void facts_describe_routed(struct facts *facts, const struct inspected_flow *flow, unsigned hook,
+                           enum tracking tracking)
+{
+    struct inspected_flow between = *flow;
+    bool first = hook == NF_INET_PRE_ROUTING;
+    struct facts other;
+
+    between.arrives_for = flow->remote;
+    facts_describe(facts, &between, INSPECT_IN, flow->in, false, tracking);
+    if (!first) {
+        memcpy(facts->value.out_index, &flow->out->ifindex, sizeof(flow->out->ifindex));
+        memcpy(facts->value.out_name, flow->out->name, strnlen(flow->out->name, IFNAMSIZ));
+    }
+    if (hook == NF_INET_FORWARD)
+        return;
+    facts_describe(&other, flow, first ? INSPECT_IN : INSPECT_OUT, first ? flow->in : flow->out,
+                   false, tracking);
+    for (size_t i = 0; i < sizeof(struct fields); i++) {
+        uint8_t *value = (uint8_t *)&facts->value + i;
+        uint8_t differs = *value ^ ((const uint8_t *)&other.value)[i];
+
+        *value &= ~differs;
+        ((uint8_t *)&facts->unknown)[i] |= differs;
+    }
 }
 
 static void forget(struct facts *facts, size_t field, size_t size)
@@ -142,6 +184,10 @@ void facts_forget_peer(struct facts *facts)
     size_t size = facts->ipv4 ? 4 : 16, udp = FIELD(network) + (facts->ipv4 ? 20 : 40);
     size_t port = facts->outgoing ? 2 : 0;
 
+    if (facts->forwarded) {
+        forget(facts, udp - 2 * size, 2 * size + 4);
+        forget(facts, FIELD(transport), 4);
+    }
     forget(facts, udp - (facts->outgoing ? size : 2 * size), size);
     forget(facts, udp + port, 2);
     forget(facts, FIELD(transport) + port, 2);

@@ -10,6 +10,7 @@ struct facts {
     struct fields varying; // may differ from one packet to the next
     bool outgoing, ipv4;
     bool tos_passed;
+    bool forwarded;
 };
 
 enum tracking {
@@ -23,5 +24,8 @@ enum tracking {
 void facts_describe(struct facts *facts, const struct inspected_flow *flow,
                     enum inspected_direction direction, const struct inspected_device *device,
                     bool stacked, enum tracking tracking);
-// Makes them true of every peer.
+// For a forwarded flow, at one of IP's hooks.
+void facts_describe_routed(struct facts *facts, const struct inspected_flow *flow, unsigned hook,
+                           enum tracking tracking);
+// Makes them true of every peer, or of every forwarded flow.
 void facts_forget_peer(struct facts *facts);

@@ -53,15 +53,19 @@ bool flow_may_cross_bridge(const struct inspected_flow *flow)
     return has_bridge(flow->in, flow->in_count) || has_bridge(flow->out, flow->out_count);
 }
 
-static enum layer place_hook(const struct hook *hook, bool ipv4, bool *outgoing)
+static enum layer place_hook(const struct hook *hook, const struct inspected_flow *flow,
+                             bool *outgoing)
 {
+    bool ipv4 = ip_is_v4(&flow->remote.addr);
+    bool local = hook->number == NF_INET_LOCAL_IN || hook->number == NF_INET_LOCAL_OUT;
+
     if (hook->family == NFPROTO_NETDEV) {
         *outgoing = hook->number == NF_NETDEV_EGRESS;
         return LAYER_DEVICE;
     }
     // The bridge's hooks have the same numbers as IP's.
     *outgoing = hook->number == NF_INET_LOCAL_OUT || hook->number == NF_INET_POST_ROUTING;
-    if (hook->number == NF_INET_FORWARD)
+    if (flow->forwards ? local : hook->number == NF_INET_FORWARD)
         return LAYER_NONE;
     if (hook->family == NFPROTO_BRIDGE)
         return LAYER_BRIDGE;
@@ -84,16 +88,19 @@ static void pass_hook(struct journey *journey, struct ruleset *rules, const stru
 {
     const struct inspected_flow *flow = journey->flow;
     bool outgoing;
-    enum layer layer = place_hook(hook, ip_is_v4(&flow->remote.addr), &outgoing);
+    enum layer layer = place_hook(hook, flow, &outgoing);
     const struct inspected_device *devices = outgoing ? flow->out : flow->in;
     unsigned count = outgoing ? flow->out_count : flow->in_count;
     enum tracking tracking = journey->doubtful ? TRACKING_DOUBTFUL : TRACKING_ESTABLISHED;
     bool output = layer == LAYER_IP && hook->number == NF_INET_LOCAL_OUT;
+    bool routed = layer == LAYER_IP && flow->forwards;
 
     if (layer == LAYER_NONE || (layer == LAYER_BRIDGE && !has_bridge(devices, count)))
         return;
-    if (layer == LAYER_IP ? hook->before_conntrack : !outgoing)
+    if (flow->untracked || (layer == LAYER_IP ? hook->before_conntrack : !outgoing))
         tracking = TRACKING_UNKNOWN;
+    if (routed)
+        count = 1;
     // All of the output hook sees the device of the first route, and the probe only the last.
     if (output && journey->rerouted)
         count = 0;
@@ -111,9 +118,13 @@ static void pass_hook(struct journey *journey, struct ruleset *rules, const stru
             continue;
         if (layer == LAYER_BRIDGE && count > 1 && device->bridge)
             continue;
-        facts_describe(&walk.facts, flow, outgoing ? INSPECT_OUT : INSPECT_IN,
-                       layer == LAYER_BRIDGE && count == 1 ? NULL : device,
-                       layer == LAYER_BRIDGE || (layer == LAYER_DEVICE && count != 1), tracking);
+        if (routed)
+            facts_describe_routed(&walk.facts, flow, hook->number, tracking);
+        else
+            facts_describe(&walk.facts, flow, outgoing ? INSPECT_OUT : INSPECT_IN,
+                           layer == LAYER_BRIDGE && count == 1 ? NULL : device,
+                           layer == LAYER_BRIDGE || (layer == LAYER_DEVICE && count != 1),
+                           tracking);
         if (journey->kind == WALK_SURVEY)
             facts_forget_peer(&walk.facts);
         finding = walk_from(&walk, rules, hook->chain, hook->policy);
@@ -153,10 +164,10 @@ static bool are_same_devices(const struct inspected_device *a, const struct insp
 
 static bool differ_only_in_peer(const struct inspected_flow *a, const struct inspected_flow *b)
 {
-    return endpoint_equal(&a->local, &b->local) &&
-           ip_is_v4(&a->remote.addr) == ip_is_v4(&b->remote.addr) && a->pass_tos == b->pass_tos &&
-           a->in_count == b->in_count && a->out_count == b->out_count &&
-           are_same_devices(a->in, b->in, a->in_count) &&
+    return (a->forwards || endpoint_equal(&a->local, &b->local)) && a->forwards == b->forwards &&
+           a->untracked == b->untracked && ip_is_v4(&a->remote.addr) == ip_is_v4(&b->remote.addr) &&
+           a->pass_tos == b->pass_tos && a->in_count == b->in_count &&
+           a->out_count == b->out_count && are_same_devices(a->in, b->in, a->in_count) &&
            are_same_devices(a->out, b->out, a->out_count);
 }
 

@@ -16,6 +16,9 @@ struct inspected_device {
 };
 
 // One peer's encrypted UDP packets, in both directions, once their connection is established.
+// Or, with `forwards`, one direction of a connection that this host routes from `local` to
+// `remote`. `in` and `out` then both start with the device that IP sees, and TCP has no SYN, FIN,
+// RST or URG.
 struct inspected_flow {
     struct endpoint local, remote;
     const struct inspected_device *in; // any of these may be on the way in
@@ -23,6 +26,10 @@ struct inspected_flow {
     const struct inspected_device *out; // the way out, from the routed device to the NIC
     unsigned out_count;                 // 0 if that is not known
     bool pass_tos;                      // the TOS of outgoing packets varies
+
+    uint8_t forwards;                         // IPPROTO_TCP, IPPROTO_UDP or 0
+    bool untracked;                           // the host tracks no connections
+    struct endpoint arrives_for, leaves_from; // `remote` before NAT, and `local` after it
 };
 
 enum inspected_direction {

@@ -417,7 +417,7 @@ bool inspect_flow(struct inspector *inspector, const struct inspected_flow *flow
         tos_routes_read(inspector->route, &inspector->tos_routes);
     return conclude(find_rule(inspector, flow, topic, reason) ||
                         repeat(inspector->netfilter_programs[topic], reason) ||
-                        repeat(inspector->cgroup_programs, reason) ||
+                        (!flow->forwards && repeat(inspector->cgroup_programs, reason)) ||
                         inspect_ipsec(inspector, flow, reason) ||
                         tos_rules_find(&inspector->tos_rules, flow, reason) ||
                         tos_routes_find(&inspector->tos_routes, flow, reason),

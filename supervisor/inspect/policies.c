@@ -35,7 +35,7 @@ static void read_policy(const struct nlmsghdr *message, void *context)
     memcpy(&policy, header, sizeof(policy));
     netlink_get_bytes(fields[XFRMA_POLICY_TYPE], &type, sizeof(type));
     // One with an interface id is for the packets of an xfrm device, which no port is.
-    if (policy.dir > XFRM_POLICY_OUT || netlink_get_u32(fields[XFRMA_IF_ID]))
+    if (policy.dir > XFRM_POLICY_FWD || netlink_get_u32(fields[XFRMA_IF_ID]))
         return;
     if (!fields[XFRMA_TMPL] && (fields[XFRMA_MARK] || fields[XFRMA_SEC_CTX] || policy.sel.ifindex))
         return;
@@ -90,19 +90,33 @@ static bool selects_end(int family, const xfrm_address_t *address, uint8_t lengt
 }
 
 static bool selects(const struct xfrm_selector *selector, const struct endpoint *from,
-                    const struct endpoint *to, int family)
+                    const struct endpoint *to, const struct inspected_flow *flow)
 {
-    return selector->family == family && (!selector->proto || selector->proto == IPPROTO_UDP) &&
+    int family = ip_family(&flow->remote.addr),
+        protocol = flow->forwards ? flow->forwards : IPPROTO_UDP;
+
+    return selector->family == family && (!selector->proto || selector->proto == protocol) &&
            selects_end(family, &selector->saddr, selector->prefixlen_s, selector->sport,
                        selector->sport_mask, from) &&
            selects_end(family, &selector->daddr, selector->prefixlen_d, selector->dport,
                        selector->dport_mask, to);
 }
 
+// With its addresses before or after NAT, and whatever exemptions come first.
+static bool may_transform_forwarded(const struct ipsec_policy *policy,
+                                    const struct inspected_flow *flow)
+{
+    return policy->transforms && policy->direction != XFRM_POLICY_IN &&
+           (selects(&policy->selector, &flow->local, &flow->arrives_for, flow) ||
+            selects(&policy->selector, &flow->local, &flow->remote, flow) ||
+            selects(&policy->selector, &flow->leaves_from, &flow->remote, flow));
+}
+
 bool policies_find(const struct policies *policies, const struct inspected_flow *flow,
                    char reason[INSPECT_REASON_SIZE])
 {
-    const struct ipsec_policy *first[2] = {0}; // by direction
+    static const char *const directions[] = {"in", "out", "fwd"};
+    const struct ipsec_policy *first[XFRM_POLICY_MAX] = {0}; // by direction
 
     if (policies->error) {
         snprintf(reason, INSPECT_REASON_SIZE, "the IPsec policies cannot be read: %s",
@@ -113,17 +127,19 @@ bool policies_find(const struct policies *policies, const struct inspected_flow 
         const struct ipsec_policy *policy = &policies->ipsec[i], *best = first[policy->direction];
         bool in = policy->direction == XFRM_POLICY_IN;
 
-        if ((!best || policy->priority < best->priority ||
-             (policy->priority == best->priority && policy->transforms)) &&
-            (policy->transforms || ip_is_set(&flow->local.addr)) &&
-            selects(&policy->selector, in ? &flow->remote : &flow->local,
-                    in ? &flow->local : &flow->remote, ip_family(&flow->remote.addr)))
+        if (flow->forwards ? may_transform_forwarded(policy, flow)
+                           : policy->direction != XFRM_POLICY_FWD &&
+                                 (!best || policy->priority < best->priority ||
+                                  (policy->priority == best->priority && policy->transforms)) &&
+                                 (policy->transforms || ip_is_set(&flow->local.addr)) &&
+                                 selects(&policy->selector, in ? &flow->remote : &flow->local,
+                                         in ? &flow->local : &flow->remote, flow))
             first[policy->direction] = policy;
     }
     for (size_t i = 0; i < ARRAY_SIZE(first); i++) {
         if (first[i] && first[i]->transforms) {
             snprintf(reason, INSPECT_REASON_SIZE, "IPsec policy %u (dir %s) may apply",
-                     first[i]->index, i == XFRM_POLICY_IN ? "in" : "out");
+                     first[i]->index, directions[i]);
             return true;
         }
     }
@@ -146,6 +162,11 @@ void tos_rules_read(struct netlink *netlink, struct tos_rules *rules)
     rules->error = route_dump_rules(netlink, read_rule, rules);
 }
 
+static const char *why_tos_varies(const struct inspected_flow *flow)
+{
+    return flow->forwards ? "" : ", and passtos is on";
+}
+
 bool tos_rules_find(const struct tos_rules *rules, const struct inspected_flow *flow,
                     char reason[INSPECT_REASON_SIZE])
 {
@@ -157,8 +178,8 @@ bool tos_rules_find(const struct tos_rules *rules, const struct inspected_flow *
         snprintf(reason, INSPECT_REASON_SIZE, "the routing rules cannot be read: %s",
                  strerror(-rules->error));
     else
-        snprintf(reason, INSPECT_REASON_SIZE, "ip rule %u depends on the TOS, and passtos is on",
-                 rules->priority[ipv4]);
+        snprintf(reason, INSPECT_REASON_SIZE, "ip rule %u depends on the TOS%s",
+                 rules->priority[ipv4], why_tos_varies(flow));
     return true;
 }
 
@@ -185,7 +206,7 @@ bool tos_routes_find(const struct tos_routes *routes, const struct inspected_flo
         snprintf(reason, INSPECT_REASON_SIZE, "the routes cannot be read: %s",
                  strerror(-routes->error));
     else
-        snprintf(reason, INSPECT_REASON_SIZE, "a route to %s depends on the TOS, and passtos is on",
-                 prefix_text(&routes->first).text);
+        snprintf(reason, INSPECT_REASON_SIZE, "a route to %s depends on the TOS%s",
+                 prefix_text(&routes->first).text, why_tos_varies(flow));
     return true;
 }

@@ -192,8 +192,9 @@ const char *tc_find(struct traffic_control *tc, enum inspected_direction directi
 
     if (!tc->ways[direction].first)
         return NULL;
-    facts_describe(&walk.facts, &(struct inspected_flow){flow->local, flow->remote}, direction,
-                   NULL, true, TRACKING_UNKNOWN);
+    facts_describe(&walk.facts,
+                   flow->forwards ? flow : &(struct inspected_flow){flow->local, flow->remote},
+                   direction, NULL, true, TRACKING_UNKNOWN);
     finding = walk_from(&walk, &tc->rules, &tc->ways[direction], NULL);
     return walk.gave_up ? "too many tc filters to try for each peer" : finding.what;
 }

@@ -200,6 +200,8 @@ static void assign(const struct walk *walk, struct passage *passage, struct rule
             note(&attempt->effect, "rewrites packets");
         matters = facts->outgoing;
     }
+    if (facts->forwarded && (step->kind == STEP_REWRITE || assigns & (ASSIGNS_TOS | ASSIGNS_HOPS)))
+        note(&attempt->effect, "rewrites packets");
     if (assigns & ASSIGNS_TOS && facts->tos_passed)
         note(&attempt->effect, "sets the TOS, and passtos is on");
     if (matters)

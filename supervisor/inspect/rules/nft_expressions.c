@@ -5,6 +5,8 @@
 #include "supervisor/inspect/rules/nft_reader.h"
 #include "supervisor/inspect/rules/xt.h"
 
+#define TCP_OPTION_MSS 2
+
 struct nft_translation {
     struct nft_reader *reader;
     const struct nft_name *scope;
@@ -15,6 +17,7 @@ struct nft_translation {
 static const char by_chance[] = "picks some packets by chance or in turn";
 static const char by_length[] = "depends on each packet's length";
 static const char by_contents[] = "depends on each packet's contents";
+static const char by_options[] = "depends on each packet's TCP options";
 
 static bool has(const struct nft_translation *t, uint16_t attribute)
 {
@@ -95,13 +98,16 @@ static void add_payload(const struct nft_translation *t)
     size_t offset = number(t, NFTNL_EXPR_PAYLOAD_OFFSET);
     uint8_t size = size_at(t, NFTNL_EXPR_PAYLOAD_LEN);
     bool in_header = base < ARRAY_SIZE(headers) && offset + size <= headers[base].size;
+    bool past_udp =
+        base == NFT_PAYLOAD_TRANSPORT_HEADER && offset + size > 8 && offset != TCP_FLAGS_AT;
 
     if (!in_header) // a packet may be too short
         draft_note(t->draft, STEP_VARYING, by_contents);
     if (!has(t, NFTNL_EXPR_PAYLOAD_SREG))
         load(t, NFTNL_EXPR_PAYLOAD_DREG, in_header ? headers[base].field + offset : FIELD(varying),
              size,
-             in_header ? "depends on a header field that differs between packets" : by_contents);
+             in_header && !past_udp ? "depends on a header field that differs between packets"
+                                    : by_contents);
     else if (in_header && base == NFT_PAYLOAD_NETWORK_HEADER)
         draft_add(t->draft, (struct step){STEP_REWRITE, size, .to = offset,
                                           .from = register_at(t, NFTNL_EXPR_PAYLOAD_SREG)});
@@ -376,12 +382,22 @@ static void add_objref(const struct nft_translation *t)
                    not_understood);
 }
 
-// The packets have no extension headers and no options.
+// The packets have no extension headers and no IP options. Only a SYN has a maximum segment size.
 static void add_exthdr(const struct nft_translation *t)
 {
-    if (!(number(t, NFTNL_EXPR_EXTHDR_FLAGS) & NFT_EXTHDR_F_PRESENT)) {
+    uint8_t type = nftnl_expr_get_u8(t->expression, NFTNL_EXPR_EXTHDR_TYPE);
+    bool of_tcp = number(t, NFTNL_EXPR_EXTHDR_OP) == NFT_EXTHDR_OP_TCPOPT && type != TCP_OPTION_MSS;
+    bool presence = number(t, NFTNL_EXPR_EXTHDR_FLAGS) & NFT_EXTHDR_F_PRESENT;
+
+    if (of_tcp && presence) {
+        draft_note(t->draft, STEP_STEADY, NULL);
+        load(t, NFTNL_EXPR_EXTHDR_DREG, FIELD(tcp_option), 1, by_options);
+    } else if (of_tcp) {
+        draft_equal(t->draft, FIELD(protocol), 1, &(uint8_t){IPPROTO_TCP}, NULL, false);
+        draft_note(t->draft, STEP_OPAQUE, by_options);
+    } else if (!presence) {
         draft_note(t->draft, STEP_NEVER, NULL);
-    } else if (nftnl_expr_get_u8(t->expression, NFTNL_EXPR_EXTHDR_TYPE) == IPPROTO_UDP) {
+    } else if (type == IPPROTO_UDP) {
         load_steady(t, NFTNL_EXPR_EXTHDR_DREG, 1);
     } else {
         draft_note(t->draft, STEP_STEADY, NULL);

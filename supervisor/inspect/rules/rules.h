@@ -15,9 +15,10 @@
 
 // What a rule can load, in the form in which nftables loads it.
 struct fields {
-    uint8_t link[18], network[48], transport[8];
+    uint8_t link[18], network[48], transport[20];
     uint8_t in_index[4], out_index[4], in_name[IFNAMSIZ], out_name[IFNAMSIZ];
     uint8_t ethertype[2], family[1], protocol[1], packet_type[1], tos[1], hops[1];
+    uint8_t tcp_option[1];         // whether one is there
     uint8_t state[4], xt_state[4]; // conntrack's, in the bits of nftables and of xt_conntrack
     uint8_t zero[OPERAND_BYTES];
     uint8_t steady[REGISTER_BYTES];  // anything else that is the same for all of a flow's packets
@@ -25,6 +26,7 @@ struct fields {
 };
 
 #define FIELD(name) offsetof(struct fields, name)
+#define TCP_FLAGS_AT 13 // in `transport`
 
 enum verdict_kind {
     VERDICT_CONTINUE,
@@ -86,6 +88,7 @@ enum step_kind {
 #define ASSIGNS_MARK 1
 #define ASSIGNS_TOS 2
 #define ASSIGNS_TRACKING 4 // the connection may never count as established
+#define ASSIGNS_HOPS 8
 
 struct step {
     uint8_t kind, size, from_size, assigns;

@@ -26,6 +26,7 @@
 // A copy of an extension's data, with the size checked.
 union info {
     struct xt_udp udp;
+    struct xt_tcp tcp;
     struct xt_multiport_v1 multiport;
     struct xt_iprange_mtinfo iprange;
     struct xt_state_info state;
@@ -84,6 +85,19 @@ static void add_udp(struct xt_reading *reading)
 
     add_ports(reading->draft, 0, info->spts, info->invflags & XT_UDP_INV_SRCPT);
     add_ports(reading->draft, 2, info->dpts, info->invflags & XT_UDP_INV_DSTPT);
+}
+
+static void add_tcp(struct xt_reading *reading)
+{
+    const struct xt_tcp *info = &reading->info.tcp;
+
+    add_ports(reading->draft, 0, info->spts, info->invflags & XT_TCP_INV_SRCPT);
+    add_ports(reading->draft, 2, info->dpts, info->invflags & XT_TCP_INV_DSTPT);
+    if (info->flg_mask)
+        draft_equal(reading->draft, FIELD(transport) + TCP_FLAGS_AT, 1, &info->flg_cmp,
+                    &info->flg_mask, info->invflags & XT_TCP_INV_FLAGS);
+    if (info->option)
+        draft_note(reading->draft, STEP_VARYING, "depends on each packet's TCP options");
 }
 
 static void add_multiport(struct xt_reading *reading)
@@ -296,6 +310,7 @@ static void add_bridge_target(struct xt_reading *reading)
 
 static const struct decoder match_decoders[] = {
     {"udp", 0, 0, sizeof(struct xt_udp), add_udp},
+    {"tcp", 0, 0, sizeof(struct xt_tcp), add_tcp},
     {"multiport", 1, 1, sizeof(struct xt_multiport_v1), add_multiport},
     {"iprange", 1, 1, sizeof(struct xt_iprange_mtinfo), add_iprange},
     {"state", 0, 0, sizeof(struct xt_state_info), add_state},
@@ -349,7 +364,8 @@ static const struct decoder target_decoders[] = {
 
 static const struct kind target_kinds[] = {
     {" AUDIT LOG NFLOG log nflog ", STEP_LOG},
-    {" CHECKSUM CLASSIFY CONNSECMARK HL SECMARK TTL ", STEP_ASSIGN},
+    {" CHECKSUM CLASSIFY CONNSECMARK SECMARK ", STEP_ASSIGN},
+    {" HL TTL ", STEP_ASSIGN, ASSIGNS_HOPS},
     {" CONNMARK HMARK MARK ", STEP_ASSIGN, ASSIGNS_MARK},
     {" DSCP TOS ", STEP_ASSIGN, ASSIGNS_TOS},
     {" NOTRACK ", STEP_ASSIGN, ASSIGNS_TRACKING},
