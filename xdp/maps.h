@@ -8,6 +8,8 @@
 #define STEER_MAX_SOCKETS (STEER_MAX_PORTS * STEER_MAX_QUEUES)
 #define STEER_MAX_RULES 2048
 
+#define IPV4_FRAGMENT_MASK 0x3fff // "more fragments" and the offset
+
 // IPv4 is in its mapped form.
 struct steer_address {
     __be32 words[4];
@@ -22,6 +24,20 @@ struct steer_settings {
     struct steer_port ports[STEER_MAX_PORTS];
     __u32 bypass_mtu; // the tunnel's, or 0 for no bypass
     __u32 spare_slot; // the last entry of the leases, which is no peer's
+    __u32 carrier;    // the number of the dataplane that takes connections, or 0
+};
+
+// A connection's incoming packets, under `flow-offload`. Its key is a struct flow_tuple.
+struct steer_connection {
+    __u32 id;
+    __u32 carrier;
+};
+
+struct offload_settings {
+    __u32 tunnel; // its interface
+    struct offload_door {
+        __u32 tap, nic;
+    } doors[STEER_MAX_PORTS];
 };
 
 struct steer_flow_key {

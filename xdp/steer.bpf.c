@@ -1,5 +1,6 @@
-// The XDP program. It hands the data packets of peers that hold a lease, and what `bypass` names,
-// to the dataplane's sockets. It drops nothing: whatever it is unsure of goes on to the kernel.
+// The XDP program. It hands the data packets of peers that hold a lease, what `bypass` names,
+// and the connections of `flow-offload` to the dataplane's sockets. It drops nothing: whatever it
+// is unsure of goes on to the kernel.
 //
 // It is built twice. With READS_TAGS it asks the driver for a VLAN tag that the NIC has stripped,
 // which takes Linux 6.8 and ties the loaded program to one interface.
@@ -15,12 +16,12 @@
 #include <bpf/bpf_endian.h>
 #include <bpf/bpf_helpers.h>
 
+#include "common/messages/flow_tuple.h"
 #include "common/wire.h"
 #include "xdp/lease.h"
 #include "xdp/maps.h"
 
 #define VLAN_ID_MASK 0x0fff
-#define IPV4_FRAGMENT_MASK 0x3fff // "more fragments" and the offset
 
 struct steer_settings settings;
 
@@ -65,6 +66,14 @@ struct {
     __type(value, __u32);
 } routes SEC(".maps");
 
+struct {
+    __uint(type, BPF_MAP_TYPE_HASH);
+    __uint(map_flags, BPF_F_NO_PREALLOC);
+    __uint(max_entries, 1); // set by the loader
+    __type(key, struct flow_tuple);
+    __type(value, struct steer_connection);
+} connections SEC(".maps");
+
 struct vlan_tag {
     __be16 control;
     __be16 protocol;
@@ -72,12 +81,13 @@ struct vlan_tag {
 
 struct parsed_frame {
     struct steer_flow_key flow;
-    const struct udphdr *udp; // unless it is something else, or a fragment
+    const struct udphdr *udp; // or whatever follows the IP header
     __u64 mark;               // of a peer's payload
     __u32 size;               // by its IP header, since only the first buffer is in view
     __u16 vlan;
     __u16 stripped_tag; // its control field, or 0
     __u8 ip_version, ttl;
+    __u8 protocol;    // 0 for a fragment
     bool may_forward; // a router need only lower the TTL
 };
 
@@ -92,8 +102,8 @@ static __always_inline bool read_ipv4(struct parsed_frame *packet, const struct 
     packet->ip_version = 4;
     packet->ttl = ip->ttl;
     packet->may_forward = ip->ttl > 1;
-    if (ip->protocol == IPPROTO_UDP && !(ip->frag_off & bpf_htons(IPV4_FRAGMENT_MASK)))
-        packet->udp = (const void *)(ip + 1);
+    packet->protocol = ip->frag_off & bpf_htons(IPV4_FRAGMENT_MASK) ? 0 : ip->protocol;
+    packet->udp = (const void *)(ip + 1);
     return true;
 }
 
@@ -108,8 +118,8 @@ static __always_inline bool read_ipv6(struct parsed_frame *packet, const struct 
     packet->ip_version = 6;
     packet->ttl = ip->hop_limit;
     packet->may_forward = ip->hop_limit > 1 && ip->nexthdr != IPPROTO_HOPOPTS;
-    if (ip->nexthdr == IPPROTO_UDP)
-        packet->udp = (const void *)(ip + 1);
+    packet->protocol = ip->nexthdr;
+    packet->udp = (const void *)(ip + 1);
     return true;
 }
 
@@ -138,7 +148,7 @@ static __always_inline struct lease *lease_of(struct parsed_frame *packet, const
 {
     const struct udphdr *udp = packet->udp;
 
-    if (!udp || (const void *)(udp + 1) + LEASE_MARKED > end)
+    if (packet->protocol != IPPROTO_UDP || (const void *)(udp + 1) + LEASE_MARKED > end)
         return NULL;
     packet->flow.remote_port = udp->source;
     packet->flow.local_port = udp->dest;
@@ -245,6 +255,30 @@ static __always_inline bool is_bypassed(struct parsed_frame *packet, const struc
     return into_tunnel && *into_tunnel;
 }
 
+// The dataplane gives back to the kernel what it may not carry, and so keeps them in order.
+static __always_inline bool is_granted(struct parsed_frame *packet, const struct ethhdr *ethernet,
+                                       const struct xdp_md *context, __u32 port, const void *end)
+{
+    const struct udphdr *ports = packet->udp;
+
+    if (!settings.carrier || (packet->protocol != IPPROTO_UDP && packet->protocol != IPPROTO_TCP) ||
+        (const void *)(ports + 1) > end || !read_stripped_tag(packet, ethernet, context))
+        return false;
+
+    struct flow_tuple tuple = {.source_port = ports->source,
+                               .destination_port = ports->dest,
+                               .protocol = packet->protocol,
+                               .entrance = port + 1,
+                               .vlan = packet->vlan};
+
+    __builtin_memcpy(tuple.source, &packet->flow.remote, sizeof(tuple.source));
+    __builtin_memcpy(tuple.destination, &packet->flow.local, sizeof(tuple.destination));
+
+    const struct steer_connection *connection = bpf_map_lookup_elem(&connections, &tuple);
+
+    return connection && connection->carrier == settings.carrier;
+}
+
 SEC("xdp")
 int penstock_steer(struct xdp_md *context)
 {
@@ -270,7 +304,8 @@ int penstock_steer(struct xdp_md *context)
 
     if (lease ? !read_stripped_tag(&packet, ethernet, context) ||
                     !is_leased(lease, &packet, ethernet, port)
-              : !is_bypassed(&packet, ethernet, context, port))
+              : !is_bypassed(&packet, ethernet, context, port) &&
+                    !is_granted(&packet, ethernet, context, port, end))
         return XDP_PASS;
     if (bpf_redirect_map(&sockets, port * STEER_MAX_QUEUES + queue, XDP_PASS) != XDP_REDIRECT)
         return XDP_PASS;
@@ -304,6 +339,7 @@ int penstock_witness(struct __sk_buff *skb)
          !read_ipv6(&packet, &ip.v6, &ip + 1)))
         return (int)skb->len;
     packet.udp = &front.udp;
+    packet.protocol = IPPROTO_UDP;
 
     struct lease *lease = lease_of(&packet, &front + 1);
 

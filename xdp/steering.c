@@ -46,7 +46,12 @@ __attribute__((format(printf, 2, 0))) static int log_libbpf(enum libbpf_print_le
     return 0;
 }
 
-static struct steer *load_program(uint32_t max_flows, uint32_t flags)
+void steering_quiet_library(void)
+{
+    libbpf_set_print(log_libbpf);
+}
+
+static struct steer *load_program(uint32_t max_flows, bool offloads, uint32_t flags)
 {
     struct steer *program = steer__open();
     int error;
@@ -55,6 +60,7 @@ static struct steer *load_program(uint32_t max_flows, uint32_t flags)
         return NULL;
     bpf_map__set_max_entries(program->maps.flows, max_flows);
     bpf_map__set_max_entries(program->maps.leases, max_flows);
+    bpf_map__set_max_entries(program->maps.connections, offloads ? FLOWS_MAX : 1);
     bpf_program__set_flags(program->progs.penstock_steer, flags);
     program->bss->settings.spare_slot = max_flows - 1;
     error = steer__load(program);
@@ -65,17 +71,17 @@ static struct steer *load_program(uint32_t max_flows, uint32_t flags)
     return NULL;
 }
 
-struct steering *steering_load(uint32_t max_flows)
+struct steering *steering_load(uint32_t max_flows, bool offloads)
 {
     struct steering *steering = calloc(1, sizeof(*steering));
 
     if (!steering)
         return NULL;
-    libbpf_set_print(log_libbpf);
+    steering_quiet_library();
     // Drivers want this flag at jumbo MTUs. Kernels before 5.18 do not know it.
-    steering->program = load_program(max_flows, BPF_F_XDP_HAS_FRAGS);
+    steering->program = load_program(max_flows, offloads, BPF_F_XDP_HAS_FRAGS);
     if (!steering->program && errno == EINVAL)
-        steering->program = load_program(max_flows, 0);
+        steering->program = load_program(max_flows, offloads, 0);
     if (steering->program)
         return steering;
     free(steering);
@@ -213,6 +219,29 @@ void steering_delete_flow(struct steering *steering, const struct endpoint *remo
 
     if (bpf_map_lookup_elem(map, &key, &flow) == 0 && flow.slot == slot)
         bpf_map_delete_elem(map, &key);
+}
+
+void steering_take_connections(struct steering *steering, uint32_t carrier)
+{
+    steering->program->bss->settings.carrier = carrier;
+}
+
+int steering_add_connection(struct steering *steering, const struct flow_tuple *tuple, uint32_t id,
+                            uint32_t carrier)
+{
+    return bpf_map_update_elem(bpf_map__fd(steering->program->maps.connections), tuple,
+                               &(struct steer_connection){id, carrier}, BPF_ANY);
+}
+
+void steering_delete_connection(struct steering *steering, const struct flow_tuple *tuple,
+                                uint32_t id)
+{
+    int table = bpf_map__fd(steering->program->maps.connections);
+    struct steer_connection connection = {.id = ~id};
+
+    bpf_map_lookup_elem(table, tuple, &connection);
+    if (connection.id == id)
+        bpf_map_delete_elem(table, tuple);
 }
 
 static struct row row_of(const struct steering *steering, const struct bypass_rule *rule)

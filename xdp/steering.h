@@ -5,13 +5,18 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#include "common/messages/flow_tuple.h"
 #include "common/messages/msg_dataplane.h"
 #include "xdp/maps.h"
 
 struct steering;
 
-// `max_flows` is one more than the peers' slots. Returns NULL and sets errno on failure.
-struct steering *steering_load(uint32_t max_flows);
+// Sends libbpf's complaints to the debug log.
+void steering_quiet_library(void);
+
+// `offloads` makes room for connections. `max_flows` is one more than the peers' slots. Returns
+// NULL and sets errno on failure.
+struct steering *steering_load(uint32_t max_flows, bool offloads);
 void steering_free(struct steering *steering);
 
 // Returns a link. The program stays attached for as long as that is open.
@@ -37,6 +42,14 @@ int steering_add_flow(struct steering *steering, const struct endpoint *remote,
 // Leaves the flow alone if another slot has added it since.
 void steering_delete_flow(struct steering *steering, const struct endpoint *remote,
                           const struct endpoint *local, uint32_t slot);
+
+// Only the connections that were added for this `carrier` are taken, and with 0 none.
+void steering_take_connections(struct steering *steering, uint32_t carrier);
+int steering_add_connection(struct steering *steering, const struct flow_tuple *tuple, uint32_t id,
+                            uint32_t carrier);
+// Leaves it alone if it has been added under another id since.
+void steering_delete_connection(struct steering *steering, const struct flow_tuple *tuple,
+                                uint32_t id);
 
 // Replaces all rules, of which there may be STEER_MAX_RULES. Packets over `mtu` are left to the
 // kernel. After a failure all are.

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "common/log.h"
+#include "supervisor/paths/offload.h"
 #include "supervisor/paths/probe.h"
 #include "supervisor/paths/state.h"
 
@@ -29,6 +30,7 @@ static struct paths *create(struct event_base *base, const struct paths_settings
         paths->settings = *settings;
         paths->settings.dpdk = NULL;
         paths->settings.bypass = NULL;
+        paths->settings.offload = NULL;
         paths->settings.kept = NULL;
         TAILQ_INIT(&paths->all);
         paths->peers = calloc(settings->max_peers, sizeof(struct peer_path *));
@@ -58,6 +60,9 @@ struct paths *paths_open(struct event_base *base, const struct paths_settings *s
         ports_adopt(paths, settings->kept);
     if (!error)
         error = bypass_open(paths, settings->bypass, settings->bypass_count);
+    if (!error && settings->offload_count &&
+        !(paths->offload = offload_open(paths, settings->offload, settings->offload_count)))
+        error = -EINVAL;
     if (!error)
         return paths;
     paths_close(paths);
@@ -71,6 +76,8 @@ void paths_close(struct paths *paths)
     paths->dataplane = NULL;
     peers_forget(paths);
     bypass_free(paths);
+    offload_close(paths->offload);
+    paths->offload = NULL;
     ports_free(paths);
     links_free(paths);
     inspector_close(paths->inspector);
@@ -87,6 +94,7 @@ void paths_close(struct paths *paths)
 void paths_keep(struct paths *paths, struct paths_kept *kept)
 {
     *kept = (struct paths_kept){0};
+    offload_hand_back(paths->offload);
     for (const struct path_port *port = paths->ports; port < paths->ports + MAX_PORTS; port++) {
         if (port->state == PORT_FREE || port->fd < 0)
             continue;
@@ -123,6 +131,7 @@ void paths_set_dataplane(struct paths *paths, struct ipc *dataplane)
     paths->dataplane = dataplane;
     if (dataplane)
         ipc_add_routes(dataplane, dataplane_routes, paths);
+    offload_set_dataplane(paths->offload, dataplane);
     ports_follow_dataplane(paths);
 }
 

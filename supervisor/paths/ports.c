@@ -248,7 +248,8 @@ void ports_witness_samples(struct paths *paths)
 int ports_load_steering(struct paths *paths)
 {
     if (!paths->steering && !paths->steering_error) {
-        paths->steering = steering_load(paths->settings.max_peers + 1);
+        paths->steering =
+            steering_load(paths->settings.max_peers + 1, paths->settings.offload_count > 0);
         paths->steering_error = paths->steering ? 0 : -errno;
         ports_witness_samples(paths);
     }

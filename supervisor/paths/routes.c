@@ -52,22 +52,48 @@ static void note_mark(const struct routing_rule *rule, void *context)
         marks->values[marks->count++] = mark;
 }
 
-uint32_t routes_marked_mtu(struct paths *paths, const struct endpoint *to,
-                           const struct endpoint *from, unsigned ifindex)
+static const struct marks *known_marks(struct paths *paths)
 {
     struct marks *marks = &paths->marks;
-    uint32_t least = UINT32_MAX;
-    struct kernel_route route;
 
     if (marks->sweep_number != paths->sweep_number) {
         *marks = (struct marks){.sweep_number = paths->sweep_number};
         route_dump_rules(paths->netlink, note_mark, marks);
     }
+    return marks;
+}
+
+uint32_t routes_marked_mtu(struct paths *paths, const struct endpoint *to,
+                           const struct endpoint *from, unsigned ifindex)
+{
+    const struct marks *marks = known_marks(paths);
+    uint32_t least = UINT32_MAX;
+    struct kernel_route route;
+
     for (unsigned i = 0; i < marks->count; i++)
         if (look_up(paths, to, from, marks->values[i], &route) == 0 && route.ifindex == ifindex &&
             route.mtu && route.mtu < least)
             least = route.mtu;
     return least;
+}
+
+unsigned routes_forward(struct paths *paths, const struct route_question *question, uint32_t *mtu)
+{
+    const struct marks *marks = known_marks(paths);
+    struct route_question marked = *question;
+    struct kernel_route route, other;
+
+    if (route_look_up(paths->netlink, question, &route) < 0 || route.type != RTN_UNICAST ||
+        route.encapsulated)
+        return 0;
+    *mtu = route.mtu ? route.mtu : UINT32_MAX;
+    for (unsigned i = 0; i <= marks->count; i++) {
+        marked.mark = i < marks->count ? marks->values[i] : 0;
+        if (marked.mark != question->mark && route_look_up(paths->netlink, &marked, &other) == 0 &&
+            other.ifindex == route.ifindex && other.mtu && other.mtu < *mtu)
+            *mtu = other.mtu;
+    }
+    return route.ifindex;
 }
 
 struct dump {

@@ -48,6 +48,8 @@ struct paths_settings {
     unsigned dpdk_count;
     const struct paths_bypass *bypass;
     unsigned bypass_count;
+    const char *const *offload; // the interfaces of `flow-offload`
+    unsigned offload_count;
     const struct paths_kept *kept; // after a re-exec or a restart, else NULL
     // `dataplane xdp` cannot be honoured at start-up, or a DPDK port cannot be opened. The cause
     // has been logged, and the daemon should exit. Called from the event loop only.

@@ -120,6 +120,7 @@ struct paths {
     } marks;
 
     struct bypass_routes *bypass; // NULL without the directive
+    struct offload *offload;      // likewise
     struct watch *watch;
 };
 
@@ -168,6 +169,9 @@ int route_get(struct paths *paths, const struct endpoint *to, const struct endpo
 // The least MTU of the routes by which a firewall's mark could send them through that interface.
 uint32_t routes_marked_mtu(struct paths *paths, const struct endpoint *to,
                            const struct endpoint *from, unsigned ifindex);
+// The interface by which a packet is forwarded, or 0. `*mtu` is the least of the routes by which
+// any mark could send it there, or UINT32_MAX.
+unsigned routes_forward(struct paths *paths, const struct route_question *question, uint32_t *mtu);
 // The main and local tables of both families. Returns their size, or a negative errno. The caller
 // frees `*routes`.
 int routes_dump(struct paths *paths, struct table_route **routes);

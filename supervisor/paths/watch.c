@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "kernel/news.h"
+#include "supervisor/paths/offload.h"
 #include "supervisor/paths/state.h"
 
 #define SETTLE_MS 5     // changes come in bunches
@@ -65,6 +66,7 @@ static void suspect_change(struct watch *watch)
 void watch_sweep_soon(struct paths *paths)
 {
     paths->watch->certain = true;
+    offload_doubt(paths->offload);
     suspect_change(paths->watch);
 }
 
@@ -86,6 +88,7 @@ static void begin_sweep(struct paths *paths)
         paths->bound_ifindex = if_nametoindex(paths->settings.bind_device);
     links_refresh(paths);
     ports_refresh(paths);
+    offload_refresh(paths->offload);
     if (changed) {
         outer_attach(paths, false);
         bypass_refresh(paths, false);
