@@ -86,6 +86,8 @@ void tunnels_keep_saved(void *control, struct ipc_message *message)
     if (whole->bytes && whole->size)
         saved = malloc(sizeof(*saved));
     if (saved) {
+        // Every restored tunnel saves itself again, all in one round of the event loop.
+        ipc_raise_queue_limit(self->ipc, sizeof(*restore) + whole->size);
         *saved = (struct saved_peer){.restore = *restore, .record = *whole};
         *whole = (struct ipc_parts){0};
         STAILQ_INSERT_TAIL(&self->tunnels->saved, saved, next);
