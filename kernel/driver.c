@@ -147,6 +147,35 @@ static void ask_features(struct driver *driver, struct netlink *netlink, const c
     netlink_request(netlink, read_features, driver);
 }
 
+static unsigned long read_setting(const char *interface, const char *name)
+{
+    char path[96], text[24] = "";
+
+    snprintf(path, sizeof(path), "/sys/class/net/%s/%s", interface, name);
+
+    FILE *file = fopen(path, "re");
+
+    if (file) {
+        (void)!fgets(text, sizeof(text), file);
+        fclose(file);
+    }
+    return strtoul(text, NULL, 10);
+}
+
+bool driver_defers_interrupts(const char *interface)
+{
+    return read_setting(interface, "napi_defer_hard_irqs") &&
+           read_setting(interface, "gro_flush_timeout");
+}
+
+// Each time that vmxnet3 stops the device, it takes the carrier down.
+uint32_t driver_life(const struct driver *driver, const char *interface)
+{
+    return strcmp(driver->name, "vmxnet3") == 0
+               ? 1 + (uint32_t)read_setting(interface, "carrier_down_count")
+               : 0;
+}
+
 void driver_describe(struct driver *driver, const char *interface)
 {
     struct netlink *netlink = netlink_open(NETLINK_GENERIC);
@@ -158,29 +187,11 @@ void driver_describe(struct driver *driver, const char *interface)
     read_settings(driver, netlink, interface);
     ask_features(driver, netlink, interface);
     netlink_close(netlink);
+    driver->life = driver_life(driver, interface);
     driver->stacked = is_among(driver, stacked_drivers);
     driver->vlan = strcmp(driver->name, VLAN_DRIVER) == 0;
     if (driver->stacked || is_among(driver, lossy_drivers))
         driver->xdp = DRIVER_XDP_NONE;
-}
-
-static bool is_set(const char *interface, const char *setting)
-{
-    char path[96];
-
-    snprintf(path, sizeof(path), "/sys/class/net/%s/%s", interface, setting);
-
-    FILE *file = fopen(path, "re");
-    int digit = file ? fgetc(file) : EOF;
-
-    if (file)
-        fclose(file);
-    return digit > '0';
-}
-
-bool driver_defers_interrupts(const char *interface)
-{
-    return is_set(interface, "napi_defer_hard_irqs") && is_set(interface, "gro_flush_timeout");
 }
 
 // The settings that drivers are known to object to.

@@ -26,6 +26,7 @@ struct driver {
     uint32_t receive_queues, send_queues; // at least 1
     uint32_t max_queues;
     uint32_t receive_ring; // its descriptors on each queue, or 0 if it does not say
+    uint32_t life;         // as driver_life() gave it
     bool combined;         // its queues come in pairs
     bool lro;
     bool hardware_gro; // is on, with a driver that then refuses XDP
@@ -35,6 +36,10 @@ struct driver {
 };
 
 void driver_describe(struct driver *driver, const char *interface);
+
+// For a driver that forgets its XDP program whenever it restarts the device, as for a new MTU, a
+// number that then changes. The kernel still reports the program. 0 for other drivers.
+uint32_t driver_life(const struct driver *driver, const char *interface);
 
 // Whether the interface's interrupts are set to give way to busy polling.
 bool driver_defers_interrupts(const char *interface);

@@ -199,7 +199,15 @@ static bool make_sockets(struct paths *paths, struct path_port *port)
 
     if (!link)
         return false;
+
+    uint32_t life = link->driver.life;
+
     driver_describe(&link->driver, link->is.name);
+    if (port->fd >= 0 && life && life != link->driver.life) { // it must be attached anew
+        close(port->fd);
+        port->fd = -1;
+        port->reads_tags = false;
+    }
     port->queue_count = MIN(link->driver.receive_queues, STEER_MAX_QUEUES);
     port->about.send_queues = link->driver.send_queues;
     port->about.zero_copy_ring = zero_copy_ring(port, &link->driver);
@@ -386,6 +394,7 @@ static int attach(struct paths *paths, struct path_port *port, struct link *link
 
     if (fd >= 0) {
         port->fd = fd;
+        link->driver.life = driver_life(&link->driver, link->is.name);
         return 0;
     }
     if (fd == -EBUSY || fd == -EEXIST) {
@@ -473,14 +482,15 @@ void ports_on_state(void *context, struct ipc_message *message)
     watch_sweep_soon(paths);
 }
 
-static bool queues_have_changed(const struct link *link)
+static bool driver_has_changed(const struct link *link)
 {
     struct driver now;
 
     driver_describe(&now, link->is.name);
     return now.receive_queues != link->driver.receive_queues ||
            now.send_queues != link->driver.send_queues ||
-           now.receive_ring != link->driver.receive_ring;
+           now.receive_ring != link->driver.receive_ring ||
+           (now.life != link->driver.life && link->is.carrier);
 }
 
 static void refresh(struct paths *paths, struct path_port *port, const struct link *link)
@@ -491,8 +501,11 @@ static void refresh(struct paths *paths, struct path_port *port, const struct li
 
     // Sockets are bound for a number of queues, and with or without room for jumbo frames.
     bool outgrown = link->is.mtu > MAX(port->about.mtu, port->report.max_mtu);
+    // Few drivers take those without a copy.
+    bool shrunk =
+        link->is.mtu < port->about.mtu && port->about.zero_copy_ring && !port->report.zero_copy;
 
-    if (!port->dpdk && (outgrown || queues_have_changed(link))) {
+    if (!port->dpdk && (outgrown || shrunk || driver_has_changed(link))) {
         withdraw(paths, port);
         port->announced = false;
         offer(paths, port);

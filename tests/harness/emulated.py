@@ -2,6 +2,7 @@
 
 import contextlib
 import random
+import re
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -18,10 +19,10 @@ from .traffic import ping, wait_reachable
 FOLDER = CACHE / "emulated"
 UNPACKED_QEMU = FOLDER / "qemu" / Guest.emulator
 FIRST_SLOT = -8  # igb's virtual functions must fit on the bus above it
-LARGE_MTU = 2900  # more than a packet buffer holds, and about the most that igb takes with XDP
-TUNNEL = "tun-mtu 2800\nmssfix 1400 mtu\n"
+LARGE_MTU = 2900  # more than a packet buffer holds
+TUNNEL = "tun-mtu 2800\nmssfix 1280 mtu\n"
 PATIENCE = 60.0
-EVENTS = ["start", "flap", "upgrade", "killed-dataplane", "large-mtu", "second-flap", "usual-mtu"]
+EVENTS = ["start", "flap", "upgrade", "killed-dataplane", "other-mtu", "second-flap", "usual-mtu"]
 
 
 class CurrentGuest(Guest):
@@ -30,6 +31,8 @@ class CurrentGuest(Guest):
     kernel = FOLDER / "kernel"
     emulator = str(UNPACKED_QEMU) if UNPACKED_QEMU.exists() else Guest.emulator
     memory_mb = 2048
+    # It holds back what is written in the lab's folder, logs included.
+    kernel_options = "sysctl.vm.dirty_expire_centisecs=10 sysctl.vm.dirty_writeback_centisecs=20"
     kept = DPDK_FOLDERS
 
     def __init__(self, lab: Lab, host: Host, nics: Sequence[str] = ("virtio",), *,
@@ -51,6 +54,8 @@ class Uplink:
     network: str
     nics: list[int]
     host: Host
+    mtu: int = 1500
+    other_mtu: int = LARGE_MTU
 
     @property
     def address(self) -> str:
@@ -67,7 +72,6 @@ class Rig:
         self.switch = lab.host("switch")
         self.uplinks: dict[str, Uplink] = {}
         self.clients: dict[str, Daemon] = {}
-        self.mtu = 1500
         kinds = [kind for members in uplinks.values() for kind in members]
         self.guest = CurrentGuest(lab, self.switch, kinds, modules=modules)
         indexes = iter(range(len(kinds)))
@@ -83,7 +87,6 @@ class Rig:
         self.guest.run("\n".join(
             f"ip link set $(basename $(find /sys/devices/pci0000:00/{self.guest.pci_address(index)}"
             f" -name 'eth*')) name nic{index}" for index in range(len(kinds))))
-        self.guest.run("dmesg --clear")  # QEMU's vmxnet3 reads address 0 when it is first reset
         self.guest.run("/run/busybox nc -ll -p 7 -e /run/busybox cat >/dev/null 2>&1 &")
 
     @contextlib.contextmanager
@@ -97,19 +100,19 @@ class Rig:
                 identity=f"client{number}", wait=False)
         yield
         status, log = self.server.stop(), self.server.log()
-        print(log)
-        assert status == 0 and log.count("ended unexpectedly") <= 1
+        assert status == 0 and log.count("ended unexpectedly") <= 1, log[-4000:]
         kernel = self.guest.run("dmesg").stdout
-        assert "Call Trace" not in kernel and "DMAR: [DMA" not in kernel, kernel[-4000:]
+        # QEMU's vmxnet3 reads address 0 until its driver has set it up.
+        assert not re.search(r"Call Trace|DMAR: \[DMA (?!Read .* addr 0x0 )", kernel), kernel
 
     def port(self, name: str) -> Any:
         return next((port for port in self.server.status()["ports"] if port["name"] == name), {})
 
-    def set_mtu(self, mtu: int) -> None:
-        self.mtu = mtu
+    def set_mtus(self, usual: bool) -> None:
         for name, uplink in self.uplinks.items():
-            uplink.host.ip(f"link set eth0 mtu {mtu}")
-            self.guest.run(f"ip link set {name} mtu {mtu}")
+            uplink.mtu = 1500 if usual else uplink.other_mtu
+            uplink.host.ip(f"link set eth0 mtu {uplink.mtu}")
+            self.guest.run(f"ip link set {name} mtu {uplink.mtu}")
 
     def set_links(self, member: int, up: bool) -> None:
         """Moves the cable of each lone NIC, and of that member of each bond."""
@@ -132,7 +135,7 @@ class Rig:
                 self.guest.set_link(uplink.nics[(member + 1) % len(uplink.nics)], True)
             self.wait_carriers(True)
         elif event.endswith("mtu"):
-            self.set_mtu(LARGE_MTU if event == "large-mtu" else 1500)
+            self.set_mtus(event == "usual-mtu")
         elif event != "start":
             started = self.server.log().count("Dataplane: ")
             if event == "upgrade":
@@ -165,7 +168,7 @@ class Rig:
         and a checked TCP stream go through it both ways, by `way` and with no new connection."""
         uplink, client = self.uplinks[name], self.clients[name]
         host = uplink.host
-        wait_for(lambda: ping(host, uplink.address, 1, size=self.mtu - 28, timeout=1,
+        wait_for(lambda: ping(host, uplink.address, 1, size=uplink.mtu - 28, timeout=1,
                               options="-M do"), f"{name} to carry the host's traffic", PATIENCE)
         client.wait_ready(timeout=PATIENCE)
         wait_reachable(host, SERVER_INNER, PATIENCE)
@@ -174,7 +177,7 @@ class Rig:
         def is_fast() -> bool:
             """But for the samples, which are about one a second, and the others' keepalives."""
             start, before = time.monotonic(), self.server.status()["ways"]
-            answered = ping(host, SERVER_INNER, 10, size=self.mtu - 200, timeout=10)
+            answered = ping(host, SERVER_INNER, 10, size=uplink.mtu - 200, timeout=10)
             self._echo(host, 200_000)
             after = self.server.status()
             moved = {(kind, direction): after["ways"][kind][direction]["packets"] - was["packets"]

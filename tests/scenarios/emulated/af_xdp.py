@@ -7,8 +7,8 @@ import pytest
 from harness import Lab, wait_for
 from harness.emulated import EVENTS, PATIENCE, Rig
 
-UPLINKS = {"igb": ["igb"], "virtio": ["virtio-rss"], "vmxnet3": ["vmxnet3"], "polled": ["igb"],
-           "bond": ["virtio", "igb"]}
+UPLINKS = {"igb": ["igb"], "virtio": ["virtio-rss"], "vmxnet3": ["vmxnet3"],
+           "polled": ["virtio"], "bond": ["virtio", "igb"]}
 QUEUES = 4
 
 
@@ -16,13 +16,16 @@ QUEUES = 4
 def rig():
     with Lab() as lab:
         rig = Rig(lab, UPLINKS, ["bonding", "xsk_diag"])
+        for name, members in UPLINKS.items():
+            if "igb" in members:  # which refuses a larger one while it has an XDP program
+                rig.uplinks[name].other_mtu = 1300
         rig.guest.run(f"""set -e
             ip link set nic0 name igb; ethtool -L igb combined {QUEUES}
             ip link set nic1 name virtio; ethtool -L virtio combined 2
             ip link set nic2 name vmxnet3; ethtool -K vmxnet3 lro off
             ip link set nic3 name polled
             echo 2 >/sys/class/net/polled/napi_defer_hard_irqs
-            echo 200000 >/sys/class/net/polled/gro_flush_timeout
+            echo 2000000 >/sys/class/net/polled/gro_flush_timeout
             ip link add bond type bond mode active-backup miimon 100
             ip link set nic4 master bond; ip link set nic5 master bond\n""" + "".join(
             f"ip address add {uplink.address}/24 dev {name}; ip link set {name} up\n"
@@ -42,8 +45,11 @@ def event(request, rig):
 @pytest.mark.parametrize("name", UPLINKS)
 def test_traffic_after(rig, event, name):
     rig.check(name, "af_xdp")
-    if name == "igb" and EVENTS.index(event) < EVENTS.index("large-mtu"):
+    if name == "igb":
         assert rig.port(name).items() >= {"mode": "zero-copy", "queues": QUEUES}.items()
+    if name == "virtio":  # no buffer holds a frame of the other MTU
+        large = rig.uplinks[name].mtu > 1500
+        assert rig.port(name)["mode"] == ("copy" if large else "zero-copy")
     if name == "polled" and event in ("start", "upgrade"):
         before = polled_frames(rig)
         rig.check(name, "af_xdp")
