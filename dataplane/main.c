@@ -14,6 +14,7 @@
 #include "dataplane/channel/replay.h"
 #include "dataplane/channel/speed.h"
 #include "dataplane/commands/commands.h"
+#include "dataplane/commands/grants.h"
 #include "dataplane/crypto/crypto.h"
 #include "dataplane/forward/route/switch.h"
 #include "dataplane/link/driver_needs.h"
@@ -180,7 +181,7 @@ static void on_start(void *context, struct ipc_message *message)
 {
     const struct ipc_route *const tables[] = {peer_routes,   key_routes,    learning_routes,
                                               device_routes, stream_routes, event_routes,
-                                              lease_routes,  running_routes};
+                                              lease_routes,  grant_routes,  running_routes};
 
     if (dataplane.settings.worker_count)
         return;

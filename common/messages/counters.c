@@ -41,8 +41,8 @@ const struct counter_name drop_names[DROP_COUNT] = {
 };
 
 const char *const way_names[WAY_COUNT] = {
-    [WAY_FAST] = "fast", [WAY_SOCKET] = "socket", [WAY_STREAM] = "stream",
-    [WAY_HOST] = "host", [WAY_BYPASS] = "bypass", [WAY_MIRROR] = "mirror",
+    [WAY_FAST] = "fast",     [WAY_SOCKET] = "socket", [WAY_STREAM] = "stream", [WAY_HOST] = "host",
+    [WAY_BYPASS] = "bypass", [WAY_MIRROR] = "mirror", [WAY_FLOW] = "flow",
 };
 
 static size_t counters_size(uint32_t max_peers)

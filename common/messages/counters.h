@@ -56,6 +56,7 @@ enum way {
     WAY_HOST,   // clear, on the TUN or TAP device
     WAY_BYPASS, // clear, on a LAN port
     WAY_MIRROR, // the host's own traffic on a DPDK port
+    WAY_FLOW,   // clear, on a port, in a connection of `flow-offload`
     WAY_COUNT,
 };
 

@@ -91,7 +91,9 @@ struct status_totals control_totals(const struct control *control)
             totals.link_read += counter_get(&worker->received[way].bytes);
             totals.link_written += counter_get(&worker->sent[way].bytes);
         }
-        for (enum way way = WAY_HOST; way <= WAY_BYPASS; way++) {
+        for (enum way way = WAY_HOST; way <= WAY_FLOW; way++) {
+            if (way == WAY_MIRROR)
+                continue;
             totals.device_read += counter_get(&worker->received[way].bytes);
             totals.device_written += counter_get(&worker->sent[way].bytes);
         }

@@ -1,5 +1,5 @@
 dp_commands = declare_dependency(
-  link_with: static_library('commands', 'devices.c', 'early_keys.c', 'events.c',
+  link_with: static_library('commands', 'devices.c', 'early_keys.c', 'events.c', 'grants.c',
                             'export.c', 'keys.c', 'learning.c',
                             'leases.c', 'peers.c', 'questions.c', 'streams.c',
                             dependencies: dp_forward),

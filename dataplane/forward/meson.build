@@ -7,7 +7,8 @@ dp_forward_sources = files(
   'share/convoy.c', 'share/pace.c')
 
 dp_forward = declare_dependency(
-  link_with: static_library('forward', dp_forward_sources, dp_headers_sources, dp_tables_sources,
+  link_with: static_library('forward', dp_forward_sources, dp_flows_sources,
+                            dp_headers_sources, dp_tables_sources,
                             dependencies: [dp_channel, dp_host, dp_link],
                             override_options: hot_path),
   dependencies: [dp_channel, dp_host, dp_link])

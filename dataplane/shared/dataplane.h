@@ -68,7 +68,9 @@ enum item_kind {
     ITEM_LEARNED, // back from ITEM_NEW_SOURCE
     // To the peer's sending worker.
     ITEM_CLEAR,
-    ITEM_MESSAGE, // a keepalive or an OCC message
+    ITEM_MESSAGE,     // a keepalive or an OCC message
+    ITEM_FLOW_FRAME,  // from the port in mbuf->hash.usr
+    ITEM_FLOW_SAMPLE, // from the host
     // To any worker, which counts the drop that `slot` names.
     ITEM_REFUSED,
     // Between a stream's worker and the main thread, with its id in `generation`.
@@ -84,6 +86,8 @@ enum item_kind {
     ITEM_OCC,          // the size that it had on the wire is in mbuf->hash.usr
     ITEM_DHCP_ROUTER,  // no peer; the packet is a uint32_t
     ITEM_LEASE_WANTED, // no packet
+    ITEM_FLOW_BUSY,    // the packet is a struct flow_tuple
+    ITEM_FLOW_DOUBTED, // no peer and no packet; the flow's id is in `generation`
     ITEM_HOP_WANTED,   // no peer; the packet is a struct ip_addr
 };
 

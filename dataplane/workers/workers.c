@@ -11,6 +11,7 @@
 #include "dataplane/channel/compress.h"
 #include "dataplane/channel/fragment.h"
 #include "dataplane/crypto/crypto.h"
+#include "dataplane/flows/inward.h"
 #include "dataplane/forward/connection.h"
 #include "dataplane/forward/receive/datagrams.h"
 #include "dataplane/forward/receive/host_reads.h"
@@ -129,7 +130,8 @@ static unsigned run_round(struct worker *worker, struct waiting *waiting)
             ingress_finish(worker);
         packets += count;
     }
-    waiting->must_return = backlog || waiting->host_held || worker->shaped.count;
+    waiting->must_return = (flows_in_use() && flows_end_waits(flows_in_use(), worker)) || backlog ||
+                           waiting->host_held || worker->shaped.count;
     return packets;
 }
 

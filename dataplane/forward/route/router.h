@@ -1,6 +1,7 @@
 // Where an IP packet goes in a `dev tun` tunnel.
 #pragma once
 
+#include "dataplane/flows/outward.h"
 #include "dataplane/forward/route/bypass.h"
 #include "dataplane/forward/route/learned.h"
 #include "dataplane/forward/send/outbound.h"
@@ -56,7 +57,11 @@ static ALWAYS_INLINE void router_from_peer(struct worker *worker, const struct p
         if (dataplane.settings.client_to_client && router_between_peers(worker, peer, mbuf))
             return;
     }
-    if (!worker->devices->bypass || !bypass_to_lan(worker, mbuf))
+    if (worker->devices->bypass && bypass_to_lan(worker, mbuf))
+        return;
+    if (flows_in_use())
+        flows_from_peer(flows_in_use(), worker, peer, mbuf);
+    else
         egress_host(worker, mbuf);
 }
 

@@ -1,0 +1,137 @@
+#include "dataplane/flows/outward.h"
+
+#include "dataplane/forward/leased.h"
+#include "dataplane/forward/send/egress.h"
+#include "dataplane/link/port.h"
+
+#define MIRROR_READS 32 // bursts, which empty a mirror's queue
+
+static unsigned port_of(const struct known_flow *flow)
+{
+    return flow->in.tuple.entrance - 1U;
+}
+
+static ALWAYS_INLINE void carry(struct worker *worker, const struct known_flow *flow,
+                                const struct flow_packet *packet, struct rte_mbuf *mbuf)
+{
+    uint8_t *type = packet->ip - sizeof(uint16_t), *frame = type - sizeof(flow->macs);
+
+    flow_translate(packet, &flow->in.tuple, flow->change);
+    store_be16(type, ip_header_is_v6(packet->ip) ? ETHERTYPE_IPV6 : ETHERTYPE_IP);
+    if (flow->in.tuple.vlan) {
+        store_be32(type - VLAN_TAG, (uint32_t)ETHERTYPE_VLAN << 16 | flow->in.tuple.vlan);
+        frame -= VLAN_TAG;
+    }
+    memcpy(frame, flow->macs, sizeof(flow->macs));
+    packet_place(mbuf, frame, (unsigned)(packet->ip - frame) + packet->length);
+    mbuf->ol_flags = 0;
+    egress_port(worker, port_of(flow), WAY_FLOW, mbuf);
+}
+
+// The kernel forwards a packet before the write returns. One for a DPDK port is then in the mirror.
+static void let_kernel_finish(struct worker *worker, const struct known_flow *flow)
+{
+    struct port *port = worker->devices->ports[port_of(flow)];
+
+    egress_flush_host(worker);
+    for (unsigned i = 0; port && leased_here(port_of(flow)) && i < MIRROR_READS; i++)
+        if (port_from_mirror(port, worker->index, worker->counters) <= 1)
+            break;
+}
+
+// Behind what has been carried and ahead of what will be, and merged with no other.
+static void pass_in_turn(struct worker *worker, const struct known_flow *flow,
+                         struct rte_mbuf *mbuf)
+{
+    egress_flush_port(worker);
+    egress_flush_host(worker);
+    egress_host(worker, mbuf);
+    let_kernel_finish(worker, flow);
+}
+
+// Returns true if the sample has been seen to leave as the grant says, which renews the lease.
+static bool hear_witness(struct flows *flows, struct known_flow *flow)
+{
+    struct flow_lease *lease = &flow->leases[FLOW_OUT];
+    uint32_t mark = lease->mark;
+    volatile struct flow_witness *witness = &flows->witnesses[mark % FLOW_WITNESSES];
+    struct flow_witness told;
+    struct flow_tuple expected;
+
+    if (!mark || witness->seen != mark)
+        return false;
+    told = *witness;
+    expected = flow_reverse(&flow->in.tuple);
+    if (witness->seen != mark || told.ifindex != flow->ifindex ||
+        memcmp(&told.tuple, &expected, sizeof(expected)) != 0)
+        return false;
+    memcpy(flow->macs, told.macs, sizeof(flow->macs));
+    lease->mark = 0;
+    lease->until_ms = lease->sampled_ms + LEASE_MS;
+    return true;
+}
+
+static void sample(struct flows *flows, struct worker *worker, struct known_flow *flow,
+                   const struct flow_packet *packet, struct rte_mbuf *mbuf)
+{
+    uint32_t mark = flow_mark_ahead(packet, &flow->in.tuple, flow->change);
+    volatile struct flow_witness *witness = &flows->witnesses[mark % FLOW_WITNESSES];
+
+    witness->seen = 0;
+    witness->wanted = mark;
+    flow->leases[FLOW_OUT].mark = mark;
+    flow->leases[FLOW_OUT].sampled_ms = (uint32_t)worker->now_ms;
+    pass_in_turn(worker, flow, mbuf);
+    hear_witness(flows, flow);
+}
+
+static __attribute__((noinline)) void judge(struct flows *flows, struct worker *worker,
+                                            struct known_flow *flow,
+                                            const struct flow_packet *packet, struct rte_mbuf *mbuf)
+{
+    const struct flow_lease *lease = &flow->leases[FLOW_OUT];
+    uint32_t now_ms = (uint32_t)worker->now_ms, granted_ms, due_ms;
+    bool was_leased = time_before(now_ms, lease->until_ms);
+
+    if (!flow_is_granted(flows, worker, flow, &granted_ms)) {
+        egress_host(worker, mbuf);
+        return;
+    }
+    // A queue on the way may have held the sample up, and those behind it.
+    if (hear_witness(flows, flow) && !was_leased)
+        let_kernel_finish(worker, flow);
+    due_ms = flow_sample_time(flows, flow, FLOW_OUT, lease->sampled_ms);
+    if (!flow_fits(flow, FLOW_OUT, packet)) {
+        pass_in_turn(worker, flow, mbuf);
+        if (packet->signals)
+            flows_prompt(flows, worker, flow);
+    } else if (!time_before(now_ms, due_ms)) {
+        sample(flows, worker, flow, packet, mbuf);
+    } else if (time_before(now_ms, lease->until_ms)) {
+        flow->out.carry_ms = time_first(granted_ms, time_first(due_ms, lease->until_ms));
+        carry(worker, flow, packet, mbuf);
+    } else {
+        egress_host(worker, mbuf);
+    }
+}
+
+void flows_from_peer(struct flows *flows, struct worker *worker, const struct peer *peer,
+                     struct rte_mbuf *mbuf)
+{
+    struct flow_packet packet;
+    struct known_flow *flow = NULL;
+
+    if (flow_parse(packet_data(mbuf), mbuf->data_len, &packet)) {
+        uint64_t hash = flow_hash(&flows->table, &packet.tuple);
+
+        flow = flow_find(&flows->table, &packet.tuple, hash);
+        if (!flow && packet.plain)
+            flows_tally(flows, worker, &packet.tuple, hash);
+    }
+    if (!flow || flow->owner != peer_handle(peer->ref))
+        egress_host(worker, mbuf);
+    else if (likely(flow_is_open(worker, &flow->out) && flow_fits(flow, FLOW_OUT, &packet)))
+        carry(worker, flow, &packet, mbuf);
+    else
+        judge(flows, worker, flow, &packet, mbuf);
+}
