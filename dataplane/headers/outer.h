@@ -71,6 +71,37 @@ static inline uint8_t *outer_prepend(const struct outer *outer, uint8_t *payload
     return ip;
 }
 
+// An IPv4 header with no id, and its UDP header, in words that a loop can keep in registers.
+struct outer_stamp {
+    uint64_t words[3];
+    uint32_t sum;
+};
+
+static inline struct outer_stamp outer_stamp_of(const struct outer *outer)
+{
+    struct outer_stamp stamp = {.sum = outer->sum + SIZE_IP4 + SIZE_UDP};
+
+    memcpy(stamp.words, outer->ip, sizeof(stamp.words));
+    return stamp;
+}
+
+// Does what outer_prepend() does with a `tos` of 0.
+static inline uint8_t *outer_stamp_prepend(struct outer_stamp stamp, uint8_t *payload,
+                                           unsigned length)
+{
+    uint8_t *ip = payload - SIZE_IP4 - SIZE_UDP;
+    uint32_t sum = stamp.sum + length, last = htobe16(SIZE_UDP + length);
+
+    sum = (sum >> 16) + (uint16_t)sum;
+    stamp.words[0] |= (uint32_t)htobe16(SIZE_IP4 + SIZE_UDP + length) << 16;
+    stamp.words[1] |= (uint32_t)htobe16(~(sum + (sum >> 16))) << 16;
+    memcpy(ip, &stamp.words[0], 8);
+    memcpy(ip + 8, &stamp.words[1], 8);
+    memcpy(ip + 16, &stamp.words[2], 8);
+    memcpy(ip + 24, &last, sizeof(last));
+    return ip;
+}
+
 // Fills in the UDP checksum of a packet from outer_prepend().
 void outer_checksum(uint8_t *ip);
 // Whether the kernel would accept the UDP checksum of a datagram that outer_payload() took.

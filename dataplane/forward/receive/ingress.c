@@ -97,17 +97,30 @@ static inline enum fate take_sealed(struct worker *worker, unsigned port, struct
     return FATE_TAKEN;
 }
 
-static unsigned take_burst(struct worker *worker, unsigned port, unsigned queue)
+struct frame_burst {
+    unsigned count;
+    struct rte_mbuf *mbufs[FRAME_BURST];
+};
+
+// The port has asked for the first line. A sealed packet's text begins in the second, and a clear
+// one gets its headers in the line before. The cipher fetches the rest.
+static inline void fetch_frame(const struct rte_mbuf *mbuf, bool sealed)
+{
+    __builtin_prefetch(packet_data(mbuf) + CACHE_LINE);
+    __builtin_prefetch(packet_data(mbuf) + (sealed ? 2 * CACHE_LINE : -CACHE_LINE));
+}
+
+// Meanwhile it fetches the frames of `next`, which are likely to be of the same kinds.
+static void take_burst(struct worker *worker, unsigned port, const struct frame_burst *burst,
+                       const struct frame_burst *next)
 {
     struct port *device = worker->devices->ports[port];
-    struct rte_mbuf *mbufs[FRAME_BURST], *clear[FRAME_BURST], *others[FRAME_BURST];
+    struct rte_mbuf *const *mbufs = burst->mbufs, *clear[FRAME_BURST], *others[FRAME_BURST];
     struct sighting seen[FRAME_BURST];
-    unsigned count = port_receive(device, queue, mbufs, FRAME_BURST, worker->counters);
+    unsigned count = burst->count, next_count = next->count;
     unsigned sealed_count = 0, clear_count = 0, other_count = 0;
     uint64_t sealed_bytes = 0, payload_bytes = 0, clear_bytes = 0;
 
-    if (count == 0)
-        return 0;
     worker_capture(worker, CAPTURE_OUTER, false, port, mbufs, count);
     for (unsigned i = 0; i < count; i++)
         sight(mbufs[i], &seen[i], leased_here(port));
@@ -115,6 +128,8 @@ static unsigned take_burst(struct worker *worker, unsigned port, unsigned queue)
         unsigned size = mbufs[i]->data_len;
         enum fate fate = take_sealed(worker, port, mbufs[i], &seen[i]);
 
+        if (i < next_count)
+            fetch_frame(next->mbufs[i], fate == FATE_TAKEN);
         if (fate == FATE_TAKEN) {
             sealed_count++;
             sealed_bytes += size;
@@ -137,20 +152,28 @@ static unsigned take_burst(struct worker *worker, unsigned port, unsigned queue)
     }
     if (other_count)
         port_to_mirror(device, worker->index, others, other_count, worker->counters);
-    return count;
 }
 
 unsigned ingress_port(struct worker *worker, unsigned port, unsigned queue)
 {
-    unsigned total = 0, count;
+    struct port *device = worker->devices->ports[port];
+    struct frame_burst bursts[2];
+    unsigned total = 0;
 
-    do {
-        count = take_burst(worker, port, queue);
-        total += count;
+    bursts[0].count = port_receive(device, queue, bursts[0].mbufs, FRAME_BURST, worker->counters);
+    // Under load it stays a burst ahead, so that frames come from memory while it works.
+    for (unsigned turn = 0; bursts[turn].count; turn = !turn) {
+        struct frame_burst *next = &bursts[!turn];
+
+        total += bursts[turn].count;
+        next->count = bursts[turn].count == FRAME_BURST && total < FRAME_BURST * FRAME_BURSTS
+                          ? port_receive(device, queue, next->mbufs, FRAME_BURST, worker->counters)
+                          : 0;
+        take_burst(worker, port, &bursts[turn], next);
         inbound_flush(worker);
         outbound_flush(worker);
         egress_flush_port(worker);
-    } while (count == FRAME_BURST && total < FRAME_BURST * FRAME_BURSTS);
+    }
     return total;
 }
 

@@ -202,6 +202,41 @@ static inline void to_port(struct worker *worker, const struct peer *peer, struc
     }
 }
 
+// The same in fewer steps, for a plain peer over IPv4. It goes on from `first` for as long as the
+// peer's packets need nothing unusual, adds to `bytes` and `inner_bytes`, and returns its end.
+static ALWAYS_INLINE unsigned to_port_plainly(struct worker *worker,
+                                              const struct cipher_batch *batch, unsigned first,
+                                              uint64_t *bytes, uint64_t *inner_bytes)
+{
+    const struct peer *peer = batch->peers[first];
+    const struct link_header link = peer->outer.link;
+    const struct outer_stamp stamp = outer_stamp_of(&peer->outer);
+    struct rte_mbuf **frames;
+    unsigned i, end;
+
+    egress_aim(worker, link.port, WAY_FAST);
+    frames = worker->to_port.frames + worker->to_port.count;
+    end = RTE_MIN(batch->count, first + BATCH - worker->to_port.count);
+    for (i = first; i < end && batch->peers[i] == peer; i++) {
+        struct rte_mbuf *mbuf = batch->mbufs[i];
+        uint8_t *payload = batch->packets[i].data;
+        unsigned length = batch->packets[i].length,
+                 offset = (unsigned)(payload - (uint8_t *)mbuf->buf_addr);
+
+        if (unlikely(batch->packets[i].drop || offset < OUTER_MAX ||
+                     length + SIZE_IP4 + SIZE_UDP > link.mtu))
+            break;
+        *bytes += length;
+        *inner_bytes += batch->notes[i].size;
+        link_header_prepend(&link, outer_stamp_prepend(stamp, payload, length));
+        packet_reset(mbuf, offset - SIZE_IP4 - SIZE_UDP - link.size,
+                     length + SIZE_IP4 + SIZE_UDP + link.size);
+        *frames++ = mbuf;
+    }
+    worker->to_port.count += i - first;
+    return i;
+}
+
 // Sends the run of packets for one peer that starts at `first`, and returns its end.
 static unsigned send_run(struct worker *worker, struct cipher_batch *batch, unsigned first)
 {
@@ -211,11 +246,16 @@ static unsigned send_run(struct worker *worker, struct cipher_batch *batch, unsi
     bool fast = port != PORT_NONE && worker->devices->ports[port] && worker->now_ms < until_ms;
     struct peer_direction *sent = &peer_counters(peer)->sent;
     uint64_t bytes = 0, inner_bytes = 0;
-    unsigned count = 0, i;
+    unsigned count = 0, i = first;
 
     if (unlikely(worker->socket_used) && fast)
         clear_the_way(worker, port);
-    for (i = first; i < batch->count && batch->peers[i] == peer; i++) {
+    if (likely(fast && peer->plain && !ip_header_is_v6(peer->outer.ip) &&
+               !outer_needs_id(&peer->outer))) {
+        i = to_port_plainly(worker, batch, first, &bytes, &inner_bytes);
+        count = i - first;
+    }
+    for (; i < batch->count && batch->peers[i] == peer; i++) {
         const struct channel_packet *packet = &batch->packets[i];
         struct rte_mbuf *mbuf = batch->mbufs[i];
 

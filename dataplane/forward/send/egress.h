@@ -10,8 +10,8 @@ void egress_flush(struct worker *worker);
 // Gives the host the packets that waited for its device.
 void egress_release_held(struct worker *worker);
 
-static inline void egress_port(struct worker *worker, unsigned port, enum way way,
-                               struct rte_mbuf *frame)
+// Makes the batch for a port one for this port and way, with room for a frame.
+static inline void egress_aim(struct worker *worker, unsigned port, enum way way)
 {
     if (worker->to_port.count == BATCH || worker->to_port.port != port ||
         worker->to_port.way != way) {
@@ -19,6 +19,12 @@ static inline void egress_port(struct worker *worker, unsigned port, enum way wa
         worker->to_port.port = port;
         worker->to_port.way = way;
     }
+}
+
+static inline void egress_port(struct worker *worker, unsigned port, enum way way,
+                               struct rte_mbuf *frame)
+{
+    egress_aim(worker, port, way);
     worker->to_port.frames[worker->to_port.count++] = frame;
 }
 
