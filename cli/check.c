@@ -131,9 +131,13 @@ static void explain_link(const struct config *config, const struct config_link *
 
     if (link->remote != NULL)
         printf("  To %s port %u: ", link->remote, link->remote_port);
+    else if (link->local != NULL && config->connections.count > 1)
+        printf("  On %s port %u: ", link->local, link->local_port);
     else
         printf("  On port %u: ", link->local_port);
-    if (link->transport != TRANSPORT_UDP)
+    if (link->transport != TRANSPORT_UDP && config->server.enabled && config->connections.count > 1)
+        puts("kernel sockets, because only the kernel speaks TCP.");
+    else if (link->transport != TRANSPORT_UDP)
         puts(
             "kernel sockets, because only the kernel speaks TCP. Use 'proto udp' for the fast path.");
     else if (link->proxy.kind != PROXY_NONE)
@@ -200,6 +204,9 @@ static void explain(const struct config *config)
 {
     bool fast = false;
 
+    if (config->tunnel.topology_assumed)
+        puts("Addresses:\n  With no topology line, net30 is assumed, as in OpenVPN 2.6. For a file "
+             "from 2.7, add 'topology subnet'.");
     puts("Data packets:");
     for (unsigned i = 0; i < config->connections.count; i++) {
         const struct config_link *link = &config->connections.items[i];

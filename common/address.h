@@ -24,7 +24,7 @@ struct endpoint {
     struct ip_addr addr;
     uint16_t port; // host order
     uint16_t zero;
-    uint32_t scope; // the interface of an IPv6 link-local address, else 0
+    uint32_t scope; // the interface of an IPv6 link-local address, or under same-interface; else 0
 };
 
 // Returned by value, so that a call can sit in an argument list: ip_text(&addr).text

@@ -11,14 +11,14 @@
 void expand_device(struct parser *parser)
 {
     struct config_tunnel *tunnel = &parser->config->tunnel;
-    const char *type = parser->draft.dev_type != NULL ? parser->draft.dev_type : tunnel->dev;
+    const char *type = parser->draft.dev_type;
 
-    if (!parser_given(parser, "dev")) {
-        parser_error(parser_overall(parser), "there is no 'dev tun' or 'dev tap'");
-        return;
-    }
+    if (!parser_given(parser, "dev"))
+        tunnel->dev = word_is(type, "tap") ? "tap" : word_is(type, "null") ? "null" : "tun";
     if (tunnel->dev == NULL)
         return;
+    if (type == NULL)
+        type = tunnel->dev;
     tunnel->tap = strncasecmp(type, "tap", 3) == 0;
     tunnel->null_device = word_is(type, "null");
     if (!tunnel->tap && !tunnel->null_device && strncasecmp(type, "tun", 3) != 0)
@@ -118,6 +118,9 @@ static void fill_defaults(struct parser *parser)
 {
     struct config *config = parser->config;
 
+    config->tunnel.topology_assumed = config->server.enabled && !config->tunnel.tap &&
+                                      !parser_given(parser, "topology") &&
+                                      ip_is_set(&config->tunnel.ifconfig_local);
     if (config->tls.username_fields.count == 0)
         STORE_APPEND(parser->store, config->tls.username_fields, "CN");
     config->tls.fingerprint_only = config->tls.fingerprints.count > 0 &&

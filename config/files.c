@@ -71,8 +71,7 @@ static void decode_blob(struct parser *parser, struct config_blob *blob, unsigne
 
     if ((kind & FILE_BINARY) && !inlined)
         return;
-    // DER starts with a SEQUENCE whose length takes more than one byte.
-    if ((kind & FILE_PEM) && blob->size > 2 && blob->data[0] == 0x30 && blob->data[1] > 0x80)
+    if ((kind & FILE_PEM) && text_is_der(blob->data, blob->size))
         return;
     text = text_decode(parser->store, blob->data, blob->size);
     if (text == NULL) {

@@ -1,6 +1,7 @@
-// Turns `remote` lines and <connection> blocks into complete links.
+// Turns `remote` lines, <connection> blocks and a server's `local` lines into complete links.
 #include <strings.h>
 
+#include "common/listeners.h"
 #include "config/parser.h"
 
 #define MAX_LINKS 4096
@@ -121,6 +122,20 @@ static void finish_keys(struct parser *parser, struct config_link *link,
         parser_error(parser, "tls-auth cannot work with 'auth none'");
 }
 
+// The port of a `local` line outranks `port` and `lport`, wherever they stand.
+static void apply_local(struct link_draft *draft)
+{
+    const struct local_draft *local = &draft->wording.local;
+
+    if (!draft->wording.has_local)
+        return;
+    draft->link.local = local->host;
+    if (local->port >= 0) {
+        draft->link.local_port = (uint16_t)local->port;
+        draft->wording.lport = true;
+    }
+}
+
 static void add_link(struct parser *parser, struct link_draft draft)
 {
     const char *forced = parser->draft.proto_force;
@@ -134,6 +149,7 @@ static void add_link(struct parser *parser, struct link_draft draft)
         parser_error(parser, "there can be at most %d remotes", MAX_LINKS);
         return;
     }
+    apply_local(&draft);
     finish_keys(parser, &draft.link, &draft.wording);
     finish_sizes(parser, &draft.link, &draft.wording);
     finish_transport(parser, &draft.link, &draft.wording);
@@ -153,11 +169,111 @@ static void add_remote(struct parser *parser, const struct remote_draft *remote)
     add_link(parser, draft);
 }
 
+// A protocol with no 4 or 6 leaves the family to `proto`, and a numeric address settles it.
+static struct link_draft listener_of(struct parser *parser, const struct local_draft *local)
+{
+    struct link_draft draft = {parser->config->link, parser->draft.wording, local->origin};
+    int family = draft.link.family;
+    struct ip_addr addr;
+
+    draft.wording.local = *local;
+    apply_local(&draft);
+    draft.link.family = AF_UNSPEC;
+    if (local->proto != NULL)
+        link_set_proto(parser, local->proto, &draft.link, &draft.wording);
+    if (draft.link.family == AF_UNSPEC &&
+        (local->host == NULL || ip_parse(&addr, local->host) < 0 || ip_family(&addr) == family))
+        draft.link.family = family;
+    return draft;
+}
+
+// What a listener binds. Returns false for a name, which is known only at the start.
+static bool bound_address(const struct config_link *link, struct ip_addr *addr)
+{
+    *addr = link->family == AF_INET6 ? (struct ip_addr){{0}} : ip_from_v4(0);
+    return link->local == NULL || ip_parse(addr, link->local) == 0;
+}
+
+static bool is_wildcard(const struct ip_addr *addr)
+{
+    return ip_is_v4(addr) ? ip_to_v4(addr) == 0 : !ip_is_set(addr);
+}
+
+static bool share_port(const struct config_link *a, const struct config_link *b)
+{
+    return (a->transport == TRANSPORT_UDP) == (b->transport == TRANSPORT_UDP) &&
+           a->local_port == b->local_port && a->local_port != 0;
+}
+
+// Returns false if the listener is not to be added. One that is said twice, as in a file and on the
+// command line, is no mistake. IPv6's wildcard takes IPv4 too, unless another line has that.
+static bool make_room_for(struct parser *parser, struct config_link *link)
+{
+    for (unsigned i = 0; i < parser->config->connections.count; i++) {
+        struct config_link *other = &parser->config->connections.items[i];
+        struct ip_addr ours, theirs;
+
+        if (!share_port(link, other))
+            continue;
+        if (!bound_address(link, &ours) || !bound_address(other, &theirs)) {
+            if (link->local != NULL && word_is(other->local, link->local) &&
+                link->family == other->family)
+                return false;
+        } else if (ip_equal(&ours, &theirs)) {
+            return false;
+        } else if (ip_is_v4(&ours) != ip_is_v4(&theirs)) {
+            (ip_is_v4(&ours) ? other : link)->ipv6_only = true;
+        } else if (is_wildcard(&ours) || is_wildcard(&theirs)) {
+            return parser_error(parser,
+                                "%s and %s overlap on port %u: keep the wildcard, or name each "
+                                "address",
+                                ip_text(&theirs).text, ip_text(&ours).text, link->local_port);
+        }
+    }
+    return parser->config->connections.count < MAX_LISTENERS ||
+           parser_error(parser, "a server can have at most %d of these", MAX_LISTENERS);
+}
+
+static void add_listeners(struct parser *parser)
+{
+    const struct draft *draft = &parser->draft;
+    bool any_udp = false;
+
+    for (unsigned i = 0; i < draft->locals.count; i++)
+        any_udp |= listener_of(parser, &draft->locals.items[i]).link.transport == TRANSPORT_UDP;
+    for (unsigned i = draft->locals.count - 1; i < draft->locals.count; i++) {
+        struct link_draft listener = listener_of(parser, &draft->locals.items[i]);
+
+        parser->origin = listener.origin;
+        parser->subject = "local";
+        // No TCP client can have `fragment`, so it is meant for the others.
+        if (any_udp && listener.link.transport != TRANSPORT_UDP)
+            listener.link.fragment = 0;
+        if (make_room_for(parser, &listener.link))
+            add_link(parser, listener);
+    }
+}
+
+static void warn_of_unused_locals(struct parser *parser)
+{
+    for (unsigned i = 0; i < parser->draft.locals.count; i++) {
+        parser->origin = parser->draft.locals.items[i].origin;
+        parser->subject = "local";
+        if (i + 1 < parser->draft.locals.count)
+            parser_warn(parser,
+                        "has no effect: only a server can have several, so the last counts");
+        else if (parser->draft.locals.items[i].proto != NULL)
+            parser_warn(parser, "its protocol has no effect, since this is not a server");
+    }
+}
+
 void links_finish(struct parser *parser)
 {
     struct config *config = parser->config;
     const struct draft *draft = &parser->draft;
 
+    if (!config->server.enabled)
+        warn_of_unused_locals(parser);
     for (unsigned i = 0; i < draft->blocks.count; i++)
         add_link(parser, draft->blocks.items[i]);
     for (unsigned i = 0; i < draft->remotes.count; i++) {
@@ -168,7 +284,9 @@ void links_finish(struct parser *parser)
         else
             add_remote(parser, &draft->remotes.items[i]);
     }
-    if (draft->blocks.count == 0 && draft->remotes.count == 0)
+    if (config->server.enabled && draft->locals.count > 0)
+        add_listeners(parser);
+    else if (draft->blocks.count == 0 && draft->remotes.count == 0)
         add_link(parser,
                  (struct link_draft){config->link, draft->wording, parser_overall(parser)->origin});
     if (config->connections.count == 0) {

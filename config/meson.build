@@ -2,7 +2,8 @@ libunistring = cc.find_library('unistring', has_headers: 'unistr.h')
 config_lib = static_library(
   'config',
   'ciphers.c', 'compare.c', 'config.c', 'directive.c', 'expand.c', 'files.c',
-  'input.c', 'links.c', 'messages.c', 'parser.c', 'store.c', 'text.c', 'validate.c', 'values.c',
+  'input.c', 'links.c', 'messages.c', 'parser.c', 'store.c', 'text.c', 'topology.c',
+  'validate.c', 'values.c',
   'directives/client.c', 'directives/data.c', 'directives/hooks.c', 'directives/link.c',
   'directives/process.c', 'directives/routes.c', 'directives/server.c', 'directives/tls.c',
   'directives/tunnel.c', 'directives/unused.c',

@@ -11,6 +11,13 @@ enum parser_source {
     SOURCE_CLIENT,
 };
 
+struct local_draft {
+    const char *host; // NULL for *
+    int port;         // -1 if left out
+    const char *proto;
+    struct config_origin origin;
+};
+
 // How a link was written, which decides its defaults.
 struct link_wording {
     bool plain_tcp; // neither tcp-client nor tcp-server
@@ -19,6 +26,8 @@ struct link_wording {
     bool tun_mtu_extra;
     bool own_key; // a <connection> block has its own tls-auth or tls-crypt
     int link_mtu;
+    bool has_local;
+    struct local_draft local; // the last such line
 };
 
 struct link_draft {
@@ -39,6 +48,7 @@ struct draft {
     struct link_wording wording; // of config->link
     CONFIG_LIST(struct link_draft) blocks;
     CONFIG_LIST(struct remote_draft) remotes;
+    CONFIG_LIST(struct local_draft) locals; // outside any block
     const char *proto_force;
     const char *dev_type;
     struct ip_prefix server, server_ipv6;
@@ -138,6 +148,8 @@ void links_finish(struct parser *parser);
 void files_finish(struct parser *parser);
 void validate_config(struct parser *parser);
 
+// Refuses a server with no `topology` whose addresses show that subnet was meant.
+void topology_check_assumed(struct parser *parser);
 void files_read_wrapping_keys(struct parser *parser, struct config_link *link);
 // Fills config->data's list from a colon-separated one.
 void ciphers_set_list(struct parser *parser, const char *list);

@@ -85,6 +85,12 @@ char *text_decode(struct config_store *store, const uint8_t *data, size_t size)
     return text;
 }
 
+// It is a SEQUENCE, whose length takes several bytes or is that of all the rest.
+bool text_is_der(const uint8_t *data, size_t size)
+{
+    return size > 2 && data[0] == 0x30 && (data[1] >= 0x80 || data[1] == size - 2);
+}
+
 char *text_next_line(char **rest)
 {
     return *rest == NULL || **rest == '\0' ? NULL : strsep(rest, "\n");

@@ -15,6 +15,9 @@
 // text.
 char *text_decode(struct config_store *store, const uint8_t *data, size_t size);
 
+// Whether the bytes are a certificate, key or the like in DER, rather than text.
+bool text_is_der(const uint8_t *data, size_t size);
+
 // Cuts the next line off `*rest`, or returns NULL at the end.
 char *text_next_line(char **rest);
 

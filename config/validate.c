@@ -67,6 +67,13 @@ static void check_credentials(struct parser *parser)
         parser_error(parser_overall(parser), "there is no cert and key, nor pkcs12%s",
                      tls->server ? "" : ", nor auth-user-pass");
     }
+    if (config->login.username_only && config->login.credentials.path != NULL)
+        forbid(parser, "auth-user-pass", "username-only cannot be used with a file or a block");
+    if (config->login.username_only)
+        forbid(parser, "static-challenge", "cannot be used with 'auth-user-pass username-only'");
+    if (parser_given(parser, "tls-crypt-v2-max-age") &&
+        (!tls->server || config->link.tls_crypt_v2.path == NULL))
+        parser_warn(parser, "has no effect without a server's tls-crypt-v2");
     if (tls->version_max != 0 && tls->version_max < tls->version_min)
         forbid(parser, "tls-version-max", "is below tls-version-min, which is 1.2 by default");
     if (tls->client && tls->remote_cert_eku == NULL && tls->verify_name == NULL &&
@@ -74,6 +81,14 @@ static void check_credentials(struct parser *parser)
         config->hooks.scripts[SCRIPT_TLS_VERIFY].argv == NULL)
         parser_warn(parser_overall(parser), "any certificate from the CA can pose as the server: "
                                             "add 'remote-cert-tls server'");
+}
+
+static bool listens_on_tcp(const struct config *config)
+{
+    for (unsigned i = 0; i < config->connections.count; i++)
+        if (config->connections.items[i].transport == TRANSPORT_TCP_SERVER)
+            return true;
+    return false;
 }
 
 static void check_server(struct parser *parser)
@@ -86,10 +101,11 @@ static void check_server(struct parser *parser)
     for (unsigned i = 0; i < ARRAY_SIZE(client_only); i++)
         forbid(parser, client_only[i], "cannot be used on a server");
     if (config->tunnel.null_device)
-        forbid(parser, "dev", "a server needs a TUN or TAP device");
+        forbid(parser, parser_given(parser, "dev-type") ? "dev-type" : "dev",
+               "a server needs a TUN or TAP device");
     if (!parser_given(parser, "client-config-dir"))
         forbid(parser, "ccd-exclusive", "needs client-config-dir");
-    if (config->link.transport != TRANSPORT_TCP_SERVER)
+    if (!listens_on_tcp(config))
         forbid(parser, "port-share", "works only over TCP");
     if (!config->tunnel.tap)
         forbid(parser, "vlan-tagging", "needs 'dev tap'");
@@ -151,7 +167,7 @@ static void check_tunnel(struct parser *parser)
         config->client.pull)
         return;
     if (!tunnel->tap && tunnel->topology != TOPOLOGY_SUBNET) {
-        if (second >> 24 == 0xff)
+        if (second >> 24 == 0xff && !tunnel->topology_assumed)
             parser_warn(parser,
                         "the second address looks like a netmask, which needs 'topology subnet'");
     } else if (netmask_length(second) < 0) {
@@ -189,4 +205,5 @@ void validate_config(struct parser *parser)
     }
     check_tunnel(parser);
     check_management(parser);
+    topology_check_assumed(parser);
 }

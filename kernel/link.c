@@ -183,6 +183,11 @@ static int change_address(struct netlink *netlink, uint16_t type, uint16_t flags
     struct nlmsghdr *request = netlink_begin(netlink, type, flags, &header, sizeof(header));
 
     netlink_put_ip(request, IFA_LOCAL, own);
+    if (address->broadcast && ip_is_v4(own) && address->prefix.length < 31) {
+        struct ip_addr last = ip_from_v4(ip_to_v4(own) | ~netmask_of(address->prefix.length));
+
+        netlink_put_ip(request, IFA_BROADCAST, &last);
+    }
     netlink_put_ip(request, IFA_ADDRESS, ip_is_set(&address->peer) ? &address->peer : own);
     return netlink_request(netlink, NULL, NULL);
 }

@@ -65,6 +65,7 @@ struct link_address {
     struct ip_addr peer;     // may be unset, and is not reported
     uint8_t flags;           // IFA_F_NODAD and so on
     uint8_t scope;           // only reported
+    bool broadcast;          // name the IPv4 subnet's broadcast address; not reported
 };
 
 typedef void link_address_reader(const struct link_address *address, void *context);

@@ -87,6 +87,7 @@ static void fill(struct plan *plan, const struct config *config, struct evbuffer
         to->ipv6 = from->ipv6;
         to->length = from->length;
         to->metric = from->metric < 0 && routes->metric > 0 ? routes->metric : from->metric;
+        to->table = (uint32_t)(from->table < 0 ? routes->table : from->table);
     }
     plan->variables = (uint32_t)(start + evbuffer_get_length(strings));
     add_variables(strings, config);
@@ -167,6 +168,20 @@ bool plan_is_valid(const struct plan *plan, size_t size)
            is_of_family(&plan->peer4, false) && is_of_family(&plan->peer6, true) &&
            is_of_family(&plan->gateway6, true) && next == plan->variables && plan->mtu >= MIN_MTU &&
            plan->mtu <= MAX_MTU && plan->route_delay <= MAX_ROUTE_DELAY;
+}
+
+bool plan_keeps_to_tables(const struct plan *plan, const struct config *config)
+{
+    const struct config_routes *routes = &config->routes;
+
+    for (uint32_t i = 0; i < plan->route_count; i++) {
+        int64_t table = plan->routes[i].table;
+
+        if (table && table != routes->table &&
+            (i >= routes->list.count || table != routes->list.items[i].table))
+            return false;
+    }
+    return true;
 }
 
 struct plan *plan_read(int fd)

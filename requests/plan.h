@@ -23,6 +23,7 @@ struct plan_route {
     uint32_t ipv6;
     uint32_t length;
     int32_t metric; // or -1
+    uint32_t table; // 0 for the main one
 };
 
 // The routes are followed by their names, and then by "name=value" strings for the scripts.
@@ -46,6 +47,8 @@ struct plan {
 // Returns a plan from malloc(), or NULL.
 struct plan *plan_build(const struct config *config);
 bool plan_is_valid(const struct plan *plan, size_t size);
+// Whether it puts routes only in tables that the configuration names. No server can push another.
+bool plan_keeps_to_tables(const struct plan *plan, const struct config *config);
 // Returns the valid plan in that memfd, from malloc(), or NULL.
 struct plan *plan_read(int fd);
 

@@ -319,7 +319,7 @@ static void add_link(struct variables *variables, unsigned number, const struct 
     add_named(variables, link->bind ? text : NULL, "local_port_%u", number);
     add_named(variables, link->remote, "remote_%u", number);
     snprintf(text, sizeof(text), "%u", link->remote_port);
-    add_named(variables, text, "remote_port_%u", number);
+    add_named(variables, number == 1 || link->remote ? text : NULL, "remote_port_%u", number);
     if (link->proxy.kind != PROXY_NONE) {
         const char *kind = link->proxy.kind == PROXY_HTTP ? "http" : "socks";
 

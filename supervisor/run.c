@@ -184,7 +184,8 @@ int run_init(struct supervisor *supervisor, struct supervisor_process *process,
                                       .child_ready = on_child_ready,
                                       .stop = stop,
                                       .exit = {.status = 1, .reason = "error"}};
-    sockets_init(&supervisor->sockets);
+    for (unsigned i = 0; i < MAX_LISTENERS; i++)
+        sockets_init(supervisor_sockets(supervisor, i));
     supervisor->tick = event_new(base, -1, EV_PERSIST, on_tick, supervisor);
     supervisor->stop_timer = evtimer_new(base, on_stop_timer, supervisor);
     supervisor->ready_timer = evtimer_new(base, on_ready_timer, supervisor);
@@ -222,7 +223,8 @@ void run_free(struct supervisor *supervisor)
     device_free(supervisor);
     dataplane_free(supervisor);
     scripts_free(supervisor);
-    sockets_free(&supervisor->sockets, supervisor->config);
+    for (unsigned i = 0; i < MAX_LISTENERS; i++)
+        sockets_free(supervisor_sockets(supervisor, i), supervisor->config);
     counters_unmap(supervisor->counters, supervisor->peers.max_peers);
     peers_free(&supervisor->peers);
     for (size_t i = 0; i < ARRAY_SIZE(timers); i++)

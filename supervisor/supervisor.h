@@ -44,7 +44,7 @@ struct supervisor {
     struct scripts scripts;
     struct metrics metrics;
     struct peers peers;
-    struct sockets sockets;
+    struct sockets sockets, more_sockets[MAX_LISTENERS - 1]; // see supervisor_sockets()
     struct device device;
     struct exports exports;
     struct drain_pace drain_pace;
@@ -61,6 +61,19 @@ struct supervisor {
     // Takes everything down, from the event loop. The first call decides the status.
     void (*stop)(struct supervisor *supervisor, const struct msg_control_exit *exit);
 };
+
+// A server has one for each `local` line, and any other daemon has one.
+static inline unsigned config_listeners(const struct config *config)
+{
+    return config->server.enabled ? config->connections.count : 1;
+}
+
+static inline struct sockets *supervisor_sockets(const struct supervisor *supervisor,
+                                                 unsigned listener)
+{
+    return (struct sockets *)(listener ? &supervisor->more_sockets[listener - 1]
+                                       : &supervisor->sockets);
+}
 
 // Makes the counters, unless an upgrade has brought them. Returns 0, or -ENOMEM after logging.
 int supervisor_map_counters(struct supervisor *supervisor);

@@ -97,8 +97,8 @@ struct msg_control_exit {
     char reason[32];  // the `signal` variable of the down script, such as "sigterm"
 };
 
-// The supervisor holds one socket of each kind but SOCKET_TCP_OUT, and a request replaces it. The
-// first such request of a replacement control gets its predecessor's socket instead.
+// The supervisor holds one socket of each kind but SOCKET_TCP_OUT for each listener, and a request
+// replaces it. The first such request of a replacement control gets its predecessor's instead.
 enum socket_kind {
     // Control gets the half of a reuseport pair that receives all but data packets, and the
     // dataplane the other. IP_PKTINFO or IPV6_RECVPKTINFO is on. With `secret` control gets
@@ -119,6 +119,7 @@ struct msg_socket_open {
     uint32_t ipv6_only;     // else AF_INET6 takes IPv4 too
     struct endpoint local;  // an unset address is the wildcard; the port is 0 or a configured one
     struct endpoint remote; // whom we call, over UDP too; unset on a server
+    uint32_t listener;      // a server's UDP or listening socket: its place in config->connections
 };
 
 struct msg_socket_opened {

@@ -5,12 +5,12 @@
 #include <stdint.h>
 
 #include "common/address.h"
+#include "common/listeners.h"
 #include "common/messages/counters.h"
 #include "common/messages/msg_peer.h"
 #include "common/process/sandbox.h"
 
 #define MAX_PORTS 16
-#define MAX_LISTENERS 16
 #define PORT_NONE 0xffffU
 #define LEASES_A_MESSAGE 128
 
@@ -58,8 +58,9 @@ struct msg_dp_start {
     uint32_t tap;
     uint32_t client_to_client;
     uint32_t pass_tos;
-    uint32_t vlan_mode;     // enum vlan_mode
-    uint32_t vlan;          // the server's own vlan-pvid
+    uint32_t same_interface; // a peer's `local.scope` is the interface by which its packets come
+    uint32_t vlan_mode;      // enum vlan_mode
+    uint32_t vlan;           // the server's own vlan-pvid
     uint32_t stale_seconds; // stale-routes-check: forget an address idle for this long; 0 for never
     uint32_t asks_first;    // a new address's packets wait for control, since learn-address may run
     uint32_t replay_window; // the least, in packets
@@ -138,8 +139,7 @@ struct msg_lease_wanted {
 // Ignored unless the peer is still at these addresses. A new or moved peer starts on the socket.
 struct msg_peer_path {
     struct peer_ref peer;
-    struct endpoint remote;
-    struct ip_addr local;
+    struct endpoint remote, local;
     // Set where the host has lost the peer's local address, as a roaming client does, and the
     // kernel would now send from this one. The dataplane adopts it and sends MSG_PEER_FLOATED.
     struct ip_addr new_local;

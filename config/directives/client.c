@@ -5,6 +5,7 @@
 #include "config/parser.h"
 
 #define MAX_ECHOES 256
+#define MAX_USERNAME 127 // as in OpenVPN
 
 static void set_client(struct parser *parser, const struct line *line)
 {
@@ -55,6 +56,8 @@ const struct directive client_directives[] = {
      "Put a random label before the remote's name."},
     {"resolv-retry", "SECONDS|infinite", 0, CALL(set_resolv_retry),
      "How long to try to resolve a remote. Default infinite."},
+    {"preresolve", "", 0, FLAG(client.preresolve),
+     "Look up every remote, proxy and `local` at the start, and keep the answers."},
     {"connect-retry-max", "COUNT", CONNECTION, NUMBER(client.connect_retry_max, 0, INT_MAX),
      "Exit after trying each remote this often."},
     {"persist-local-ip", "", 0, FLAG(client.persist_local_ip),
@@ -72,14 +75,34 @@ static void set_auth_user_pass(struct parser *parser, const struct line *line)
     struct config_login *login = &parser->config->login;
 
     login->auth_user_pass = true;
-    if (line->count > 0 && strcmp(line->args[0], "stdin") != 0)
+    if (line->block == NULL && word_is(line->args[0], "username-only"))
+        login->username_only = true;
+    else if (line->count > 0 && strcmp(line->args[0], "stdin") != 0)
         parse_blob(parser, &login->credentials, line->args[0], line->block);
 }
 
 static void set_static_challenge(struct parser *parser, const struct line *line)
 {
-    parser->config->login.static_challenge = line->args[0];
-    parser->config->login.static_challenge_echo = parse_choice(parser, line->args[1], "0|1") == 1;
+    struct config_login *login = &parser->config->login;
+
+    login->static_challenge = line->args[0];
+    login->static_challenge_echo = parse_choice(parser, line->args[1], "0|1") == 1;
+    login->static_challenge_concat =
+        line->count > 2 && parse_choice(parser, line->args[2], "scrv1|concat") == 1;
+}
+
+static void override_username(struct parser *parser, const struct line *line)
+{
+    const char *name = line->args[0];
+    size_t length = 0;
+
+    while ((uint8_t)name[length] >= ' ' && name[length] != 0x7f)
+        length++;
+    if (length == 0 || length > MAX_USERNAME || name[length] != '\0')
+        parser_error(parser, "needs a name of 1 to %d bytes, with no control character",
+                     MAX_USERNAME);
+    else
+        parser->config->instance.username = name;
 }
 
 static void set_auth_token_user(struct parser *parser, const struct line *line)
@@ -114,17 +137,19 @@ static void set_gen_token(struct parser *parser, const struct line *line)
 }
 
 const struct directive login_directives[] = {
-    {"auth-user-pass", "[FILE]", INLINE | TLS_ONLY, CALL(set_auth_user_pass),
-     "Log in with a user name and password, asking for what the file lacks."},
+    {"auth-user-pass", "[FILE|username-only]", INLINE | TLS_ONLY, CALL(set_auth_user_pass),
+     "Log in with a user name and password, asking for what the file lacks, or for the name alone."},
     {"auth-nocache", "", 0, FLAG(login.auth_nocache), "Forget a typed password after use."},
     {"auth-retry", "none|nointeract|interact", 0, CHOICE(login.auth_retry, AUTH_RETRY_NONE),
      "What to do when the login fails. Default none: exit."},
-    {"static-challenge", "TEXT 0|1", 0, CALL(set_static_challenge),
-     "Ask for one more answer with the password; 1 shows it as typed."},
+    {"static-challenge", "TEXT 0|1 [scrv1|concat]", 0, CALL(set_static_challenge),
+     "Ask for one more answer with the password; 1 shows it as typed, and concat just appends it."},
     {"auth-token", "TOKEN", PUSHED | PER_CLIENT, STRING(login.auth_token),
      "Use this in place of the password from now on."},
     {"auth-token-user", "BASE64", PUSHED | PER_CLIENT, CALL(set_auth_token_user),
      "The user name that goes with the token."},
+    {"override-username", "NAME", PER_CLIENT | NOT_IN_FILE, CALL(override_username),
+     "Know this client by another user name once it is in."},
     {"verify-client-cert", "require|optional|none", SERVER_ONLY,
      CHOICE(tls.verify_client_cert, CLIENT_CERT_REQUIRE), "Whether clients need a certificate."},
     {"auth-user-pass-optional", "", SERVER_ONLY, FLAG(login.auth_user_pass_optional),

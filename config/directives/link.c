@@ -92,8 +92,28 @@ static void add_connection(struct parser *parser, const struct line *line)
 
 static void set_local(struct parser *parser, const struct line *line)
 {
-    if (parse_host(parser, line->args[0]))
-        parser->config->link.local = line->args[0];
+    struct local_draft local = {line->args[0], -1, line->args[2], parser->origin};
+    uint16_t port;
+
+    if (strcmp(local.host, "*") == 0)
+        local.host = NULL;
+    if ((local.host != NULL && !parse_host(parser, local.host)) ||
+        (line->count > 1 && !parse_port(parser, line->args[1], &port)) ||
+        (local.proto != NULL && parse_choice(parser, local.proto, PROTOCOLS) < 0))
+        return;
+    if (line->count > 1)
+        local.port = port;
+    parser->draft.wording.has_local = true;
+    parser->draft.wording.local = local;
+    if (!parser->in_connection)
+        STORE_APPEND(parser->store, parser->draft.locals, local);
+}
+
+static void set_multihome(struct parser *parser, const struct line *line)
+{
+    parser->config->socket.multihome = true;
+    parser->config->socket.same_interface =
+        line->count > 0 && parse_choice(parser, line->args[0], "same-interface") == 0;
 }
 
 static void set_port(struct parser *parser, const struct line *line)
@@ -343,7 +363,8 @@ static void set_inactive(struct parser *parser, const struct line *line)
 const struct directive link_directives[] = {
     {"proto", "PROTOCOL", CONNECTION, CALL(set_proto),
      "udp (the default), tcp-server, tcp-client or tcp; udp4, tcp6-client and so on fix the family."},
-    {"local", "HOST", CONNECTION, CALL(set_local), "Listen on this address only."},
+    {"local", "HOST|* [PORT] [PROTOCOL]", CONNECTION, CALL(set_local),
+     "Listen on this address, or on any. A server may have 16 such lines."},
     {"port", "PORT", CONNECTION, CALL(set_port), "The local and the remote port. Default 1194."},
     {"lport", "PORT", CONNECTION, CALL(set_lport), "The local port; 0 for any."},
     {"rport", "PORT", CONNECTION, CALL(set_rport), "The remote port."},
@@ -356,7 +377,8 @@ const struct directive link_directives[] = {
     {"bind", "[ipv6only]", CONNECTION, CALL(set_bind), "Bind the local port, even as a client."},
     {"nobind", "", CONNECTION, CALL(set_nobind), "Let the kernel choose the local port."},
     {"float", "", CONNECTION, FLAG(link.may_float), "Follow the peer to a new address."},
-    {"multihome", "", 0, FLAG(socket.multihome), "Answer from the address that the peer called."},
+    {"multihome", "[same-interface]", 0, CALL(set_multihome),
+     "Answer from the address that the peer called, and with that word by the interface that it used."},
     {"bind-dev", "INTERFACE", 0, CALL(set_bind_dev), "Bind the socket to an interface or a VRF."},
     {"mark", "NUMBER", 0, CALL(set_mark), "Set this mark on the socket, for policy routing."},
     {"passtos", "", 0, FLAG(socket.passtos), "Copy the inner TOS to the outer header."},

@@ -214,7 +214,7 @@ const struct directive tool_directives[] = {
     {"show-groups", "", 0, TOOL(TOOL_SHOW_GROUPS), "List the elliptic curves."},
     {"show-curves", "", 0, TOOL(TOOL_SHOW_GROUPS), "Another name for show-groups."},
     {"show-engines", "", 0, TOOL(TOOL_SHOW_ENGINES), "Say that no OpenSSL engine is used."},
-    {"show-gateway", "[IPV6-TARGET]", 0, TOOL(TOOL_SHOW_GATEWAY), "Show the default gateways."},
+    {"show-gateway", "[TARGET]", 0, TOOL(TOOL_SHOW_GATEWAY), "Show the default gateways."},
     {"show-pkcs11-ids", "[MODULE] [0|1]", 0, TOOL(TOOL_SHOW_PKCS11_IDS),
      "List the certificates on a token."},
     {"test-crypto", "", 0, TOOL(TOOL_TEST_CRYPTO),

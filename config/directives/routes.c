@@ -47,7 +47,7 @@ static bool parse_metric(struct parser *parser, const char *text, int *metric)
 
 static void add_route(struct parser *parser, const struct line *line)
 {
-    struct config_route route = {.length = 32, .metric = -1};
+    struct config_route route = {.length = 32, .metric = -1, .table = parser->config->routes.table};
 
     if (parse_address(parser, line->args[0], &route.network) &&
         (is_default(line->args[1]) || parse_netmask(parser, line->args[1], &route.length)) &&
@@ -63,6 +63,7 @@ static struct config_route route_to(const struct ip_prefix *prefix)
         .network = {ADDRESS_IP, prefix_network(prefix).addr},
         .length = prefix->length,
         .metric = -1,
+        .table = -1,
     };
 }
 
@@ -79,6 +80,7 @@ static void add_route_ipv6(struct parser *parser, const struct line *line)
     if (!parse_ipv6_prefix(parser, line->args[0], &prefix))
         return;
     route = route_to(&prefix);
+    route.table = parser->config->routes.table;
     if (!is_default(line->args[1])) {
         route.gateway.kind = ADDRESS_IP;
         if (!parse_ipv6(parser, line->args[1], &route.gateway.ip))
@@ -321,6 +323,8 @@ const struct directive route_directives[] = {
      "The gateway of IPv6 routes that name none."},
     {"route-metric", "METRIC", ROUTE, NUMBER(routes.metric, 0, INT_MAX),
      "The metric of routes that name none."},
+    {"route-table", "TABLE", 0, NUMBER(routes.table, 0, INT_MAX),
+     "The routing table for the routes after this line, and for pushed ones. Default 0: main."},
     {"route-delay", "[SECONDS] [WINDOW]", PUSHED, NUMBER(routes.delay, 0, 86400),
      "Add routes this long after the peer has connected."},
     {"route-noexec", "", 0, FLAG(routes.noexec), "Leave adding routes to the route-up script."},

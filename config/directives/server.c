@@ -192,6 +192,10 @@ static void set_ifconfig_push(struct parser *parser, const struct line *line)
         (line->count < 3 ||
          parse_pushed(parser, line->args[2], false, &new.ifconfig_alias, &new.names[PUSH_ALIAS])))
         parser->config->instance = new;
+    if (parser->config->tunnel.topology_assumed &&
+        ip_to_v4(&new.ifconfig_remote_netmask) >> 24 == 0xff)
+        parser_warn(parser, "has a netmask, but with no topology line the server is net30: add "
+                            "'topology subnet'");
 }
 
 static bool parse_pushed_prefix(struct parser *parser, const char *text, struct ip_prefix *prefix,

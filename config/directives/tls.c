@@ -1,21 +1,52 @@
 // The control channel: certificates, checks on the peer, key wrapping and renegotiation.
 #include <ctype.h>
 #include <stdlib.h>
+#include <strings.h>
 
+#include "common/util.h"
 #include "config/parser.h"
 
 #define TLS_1_0 0x0301
 #define TLS_1_3 0x0304
 #define TLS_VERSIONS "1.0|1.1|1.2|1.3"
 
-static void set_key(struct parser *parser, const struct line *line)
+// As in OpenSSL, "file:" may have an empty host or localhost, and nothing in it is escaped.
+static const char *path_in_uri(const char *uri)
 {
+    if (strncasecmp(uri, "file://localhost/", strlen("file://localhost/")) == 0)
+        return uri + strlen("file://localhost");
+    if (strncasecmp(uri, "file://", strlen("file://")) == 0)
+        return uri[strlen("file://")] == '/' ? uri + strlen("file://") : NULL;
+    return uri + strlen("file:");
+}
+
+// A URI is not repeated in a message, since it may hold a PIN.
+static void set_file_or_uri(struct parser *parser, const struct line *line,
+                            struct config_blob *blob)
+{
+    static const char *const providers[] = {"pkcs11:", "handle:", "object:", "org.openssl."};
     const char *path = line->args[0];
 
-    if (strncmp(path, "pkcs11:", 7) == 0 || strncmp(path, "handle:", 7) == 0)
-        parser_error(parser, "refused: this must be a file; for a token, use pkcs11-id");
+    for (unsigned i = 0; i < ARRAY_SIZE(providers) && path != NULL; i++)
+        if (strncasecmp(path, providers[i], strlen(providers[i])) == 0)
+            path = NULL;
+    if (path != NULL && strncasecmp(path, "file:", strlen("file:")) == 0)
+        path = path_in_uri(path);
+    if (path == NULL)
+        parser_error(parser, "refused: this must be a file, or a file: URI with no host; for a "
+                             "token, use pkcs11-id");
     else
-        parse_blob(parser, &parser->config->tls.key, path, line->block);
+        parse_blob(parser, blob, path, line->block);
+}
+
+static void set_cert(struct parser *parser, const struct line *line)
+{
+    set_file_or_uri(parser, line, &parser->config->tls.cert);
+}
+
+static void set_key(struct parser *parser, const struct line *line)
+{
+    set_file_or_uri(parser, line, &parser->config->tls.key);
 }
 
 static void set_dh(struct parser *parser, const struct line *line)
@@ -157,7 +188,7 @@ static void set_verify_name(struct parser *parser, const struct line *line)
     parser->config->tls.verify_name_kind = (unsigned)(NAME_CHECK_SUBJECT + index);
 }
 
-// As in OpenVPN, a name all in lower case is taken in capitals: "ou" is OU.
+// As in OpenVPN 2.6, "ou" is OU. As in 2.7, a name that has no such form is kept: "title".
 static void set_username_fields(struct parser *parser, const struct line *line)
 {
     struct config_strings fields = {0};
@@ -168,7 +199,8 @@ static void set_username_fields(struct parser *parser, const struct line *line)
         if (field == NULL)
             return;
         memcpy(field, line->args[i], strlen(line->args[i]) + 1);
-        if (field[strspn(field, "abcdefghijklmnopqrstuvwxyz")] == '\0')
+        if (strlen(field) <= strlen("uid") &&
+            field[strspn(field, "abcdefghijklmnopqrstuvwxyz")] == '\0')
             for (char *at = field; *at != '\0'; at++)
                 *at = (char)toupper((uint8_t)*at);
         STORE_APPEND(parser->store, fields, field);
@@ -261,9 +293,10 @@ const struct directive tls_directives[] = {
     {"ca", "FILE", CREDENTIAL, BLOB(tls.ca), "The certificate authorities to trust."},
     {"capath", "DIRECTORY", CHECK, STRING(tls.capath),
      "Authorities and revocation lists under their hashed names."},
-    {"cert", "FILE", CREDENTIAL, BLOB(tls.cert), "Our certificate, with any intermediates."},
+    {"cert", "FILE", CREDENTIAL, CALL(set_cert),
+     "Our certificate, with any intermediates. PEM, DER or PKCS#12; it may be a file: URI."},
     {"extra-certs", "FILE", CREDENTIAL, BLOB(tls.extra_certs), "More certificates for our chain."},
-    {"key", "FILE", CREDENTIAL, CALL(set_key), "Our private key."},
+    {"key", "FILE", CREDENTIAL, CALL(set_key), "Our private key, likewise."},
     {"pkcs12", "FILE", CREDENTIAL, BLOB(tls.pkcs12),
      "Key, certificate and authorities in one file. Inline, it is in base64."},
     {"askpass", "[FILE]", RELOADS, CALL(set_askpass),
@@ -280,6 +313,8 @@ const struct directive tls_directives[] = {
      "Encrypt and authenticate control packets with a shared key."},
     {"tls-crypt-v2", "FILE [force-cookie|allow-noncookie]", WRAPPING, CALL(set_tls_crypt_v2),
      "The same, with a key for each client."},
+    {"tls-crypt-v2-max-age", "DAYS", 0, NUMBER(tls.crypt_v2_max_age, 1, INT_MAX),
+     "Refuse a client's key that is older, or that has no timestamp."},
     {"tls-version-min", "VERSION [or-highest]", RELOADS, CALL(set_version_min),
      "The oldest TLS version to accept. Default 1.2."},
     {"tls-version-max", "VERSION", RELOADS, CALL(set_version_max),

@@ -16,6 +16,15 @@ static void set_dev(struct parser *parser, const struct line *line)
         parser->config->tunnel.dev = word_is(line->args[0], "tun") ? "tun" : "tap";
 }
 
+static void set_dev_node(struct parser *parser, const struct line *line)
+{
+    if (strncmp(line->args[0], "unix:", strlen("unix:")) == 0)
+        parser_error(parser, "refused: 'unix:' would run a program in place of a device, which "
+                             "Penstock does not do; use a TUN or TAP device");
+    else
+        parser->config->tunnel.dev_node = line->args[0];
+}
+
 static void set_ifconfig(struct parser *parser, const struct line *line)
 {
     struct ip_addr local, second;
@@ -76,10 +85,11 @@ static void add_client_nat(struct parser *parser, const struct line *line)
 }
 
 const struct directive tunnel_directives[] = {
-    {"dev", "NAME", 0, CALL(set_dev), "The device: tun or tap for the first free one, or a name."},
+    {"dev", "NAME", 0, CALL(set_dev),
+     "The device: tun (the default) or tap for the first free one, or a name."},
     {"dev-type", "tun|tap|null", 0, CALL(set_dev_type),
      "Its kind, where the name does not start with tun or tap."},
-    {"dev-node", "PATH", 0, STRING(tunnel.dev_node), "Open this in place of /dev/net/tun."},
+    {"dev-node", "PATH", 0, CALL(set_dev_node), "Open this in place of /dev/net/tun."},
     {"topology", "net30|p2p|subnet", PUSHED, CHOICE(tunnel.topology, TOPOLOGY_NET30),
      "How a TUN is addressed. Default net30."},
     {"ifconfig", "LOCAL REMOTE|NETMASK", PUSHED, CALL(set_ifconfig), "The device's IPv4 address."},

@@ -4,6 +4,7 @@
 #include <openssl/pem.h>
 #include <openssl/pkcs12.h>
 
+#include "config/text.h"
 #include "control/auth/context.h"
 #include "control/auth/signer.h"
 
@@ -40,9 +41,16 @@ static int read_key(const struct config_blob *blob, const char *text, EVP_PKEY *
 {
     struct passphrase passphrase = {text};
     BIO *bio = BIO_new_mem_buf(blob->data, (int)blob->size);
+    const uint8_t *der = blob->data;
 
-    *key = bio ? PEM_read_bio_PrivateKey(bio, NULL, give_passphrase, &passphrase) : NULL;
+    if (!bio)
+        return -ENOMEM;
+    if (!text_is_der(blob->data, blob->size))
+        *key = PEM_read_bio_PrivateKey(bio, NULL, give_passphrase, &passphrase);
+    else if (!(*key = d2i_AutoPrivateKey(NULL, &der, (long)blob->size)))
+        *key = d2i_PKCS8PrivateKey_bio(bio, NULL, give_passphrase, &passphrase);
     BIO_free(bio);
+    ERR_clear_error();
     if (*key)
         return 0;
     return passphrase.asked ? locked(text) : -EINVAL;
@@ -79,12 +87,39 @@ static void credentials_clear(struct tls_credentials *credentials)
     sk_X509_pop_free(credentials->chain, X509_free);
 }
 
+static bool is_pkcs12(const struct config_blob *blob)
+{
+    const uint8_t *data = blob->data;
+    PKCS12 *file = data ? d2i_PKCS12(NULL, &data, (long)blob->size) : NULL;
+
+    PKCS12_free(file);
+    ERR_clear_error();
+    return file;
+}
+
+// `cert` and `key` may each name a bundle, and then take only their own part of it.
 static int read_secret(const struct config_tls *config, const char *passphrase,
                        struct tls_credentials *credentials)
 {
+    struct tls_credentials bundle = {0};
+    int error = 0;
+
     if (config->pkcs12.data)
         return read_pkcs12(&config->pkcs12, passphrase, credentials);
-    return config->key.data ? read_key(&config->key, passphrase, &credentials->key) : 0;
+    if (is_pkcs12(&config->cert)) {
+        error = read_pkcs12(&config->cert, passphrase, credentials);
+        EVP_PKEY_free(credentials->key);
+        credentials->key = NULL;
+    }
+    if (error || !config->key.data)
+        return error;
+    if (!is_pkcs12(&config->key))
+        return read_key(&config->key, passphrase, &credentials->key);
+    error = read_pkcs12(&config->key, passphrase, &bundle);
+    credentials->key = bundle.key;
+    bundle.key = NULL;
+    credentials_clear(&bundle);
+    return error;
 }
 
 static int read_certificates(const struct config_blob *blob, struct tls_credentials *credentials)
@@ -99,17 +134,35 @@ static int read_certificates(const struct config_blob *blob, struct tls_credenti
     return 0;
 }
 
+static int read_own_certificate(const struct config_blob *blob, struct tls_credentials *credentials)
+{
+    const uint8_t *der = blob->data;
+    int error;
+
+    if (text_is_der(blob->data, blob->size)) {
+        credentials->certificate = d2i_X509(NULL, &der, (long)blob->size);
+        return credentials->certificate ? 0 : tls_refuse(blob->where, "it holds no certificate");
+    }
+    error = read_certificates(blob, credentials);
+    credentials->certificate = error ? NULL : sk_X509_shift(credentials->chain);
+    return error;
+}
+
 static int credentials_read(struct tls_context *context, const char *passphrase,
                             struct tls_credentials *credentials)
 {
     const struct config_tls *config = &context->config->tls;
-    const char *where = config->pkcs12.data ? config->pkcs12.where : config->key.where;
     int error = read_secret(config, passphrase, credentials);
+    bool in_cert = is_pkcs12(&config->cert) && !credentials->certificate;
+    bool bundled = config->pkcs12.data || in_cert || is_pkcs12(&config->key);
+    const char *where = config->pkcs12.data ? config->pkcs12.where
+                        : in_cert           ? config->cert.where
+                                            : config->key.where;
 
     if (error == -EKEYREJECTED)
         log_error("%s: the passphrase is wrong", where);
     if (error == -EINVAL)
-        return tls_refuse(where, config->pkcs12.data
+        return tls_refuse(where, bundled
                                      ? "it holds no certificate and key that can be read; a file "
                                        "from before OpenSSL 3 may need `providers legacy default`"
                                      : "it holds no valid PEM private key");
@@ -122,9 +175,8 @@ static int credentials_read(struct tls_context *context, const char *passphrase,
             !X509_add_certs(context->issuers.ca.certificates, credentials->chain,
                             X509_ADD_FLAG_UP_REF))
             return -ENOMEM;
-    } else if (config->cert.data) {
-        error = read_certificates(&config->cert, credentials);
-        credentials->certificate = error ? NULL : sk_X509_shift(credentials->chain);
+    } else if (config->cert.data && !credentials->certificate) {
+        error = read_own_certificate(&config->cert, credentials);
     }
     return error ? error : read_certificates(&config->extra_certs, credentials);
 }

@@ -8,6 +8,7 @@
 #include "control/management/management.h"
 
 #define CHALLENGE_PART_MAX 720 // two of these, in base64, still fit a password
+#define NO_PASSWORD "[[BLANK]]"
 
 static bool copy_text(char *to, size_t size, const char *text, size_t length)
 {
@@ -71,6 +72,8 @@ static void take_response(void *arg, const char *answer)
     }
     if (ask->state) {
         snprintf(password, sizeof(ask->login->password), "CRV1::%s::%s", ask->state, answer);
+    } else if (ask->concat) {
+        memcpy(password + strlen(password), answer, strlen(answer) + 1);
     } else {
         base64_encode(encoded[0], password, strlen(password));
         base64_encode(encoded[1], answer, strlen(answer));
@@ -126,10 +129,12 @@ static void take_username(void *arg, const char *answer)
         return;
     if (!answer[0])
         log_error("The %s user name is empty", ask->type);
-    if (answer[0] && copy_text(login->username, sizeof(login->username), answer, strlen(answer)))
-        prompt(ask, "Password", false, take_password);
-    else
+    if (!answer[0] || !copy_text(login->username, sizeof(login->username), answer, strlen(answer)))
         finish(ask, false);
+    else if (ask->username_only)
+        take_password(ask, NO_PASSWORD);
+    else
+        prompt(ask, "Password", false, take_password);
 }
 
 static void take_both(void *arg, const char *username, const char *password)
@@ -137,6 +142,8 @@ static void take_both(void *arg, const char *username, const char *password)
     struct ask *ask = arg;
     struct asked_login *login = ask->login;
 
+    if (ask->username_only && !password[0])
+        password = NO_PASSWORD;
     finish(ask,
            copy_text(login->username, sizeof(login->username), username, strlen(username)) &&
                copy_text(login->password, sizeof(login->password), password, strlen(password)));
@@ -145,11 +152,13 @@ static void take_both(void *arg, const char *username, const char *password)
 void ask_start(struct ask *ask)
 {
     const struct asked_login *login = ask->login;
+    unsigned flags = ASK_USERNAME | (ask->username_only ? ASK_NO_PASSWORD : 0) |
+                     (ask->echo ? ASK_ECHO : 0) | (ask->concat ? ASK_CONCAT : 0);
 
     ask->login->complete = false;
     // A front end has seen the server's challenge already, in the notice of the failure.
-    if (management_ask_password(ask->control->management, ask->type, true,
-                                ask->state ? NULL : ask->challenge, ask->echo, take_both, ask))
+    if (management_ask_password(ask->control->management, ask->type, flags,
+                                ask->state ? NULL : ask->challenge, take_both, ask))
         return;
     if (ask->state || (ask->challenge && login->username[0] && login->password[0]))
         prompt_response(ask);

@@ -24,6 +24,8 @@ struct ask {
     // (CRV1), and takes the password's place; without, it is static-challenge.
     const char *challenge, *state;
     bool echo;
+    bool concat;        // static-challenge: the answer just follows the password
+    bool username_only; // the password is a fixed one that means none
     void (*done)(void *arg, bool answered); // called from the event loop; a failure is logged
     void *arg;
 };

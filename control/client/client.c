@@ -157,6 +157,7 @@ static void take_leave(struct client *client)
 
     if (client->leaving)
         return;
+    known_names_cancel(&client->memory.names);
     if (!attempt || !attempt->tunnel) {
         client_tunnel_left(client);
         return;
@@ -212,7 +213,11 @@ static void start(struct control *control)
         log_error("A plugin that checks passwords needs `mode server`");
         control_stop(control, 1, "init_instance");
     } else if (client->attempt) {
+        if (control->config->client.preresolve)
+            known_names_gather(&client->memory.names, control, NULL, NULL);
         attempt_start(client->attempt);
+    } else if (control->config->client.preresolve) {
+        known_names_gather(&client->memory.names, control, begin_attempt, client);
     } else {
         begin_attempt(client);
     }
@@ -249,6 +254,7 @@ static void destroy(struct control *control)
     frontend_close(client);
     credentials_clear(&client->credentials);
     remotes_clear(&client->memory.remotes);
+    known_names_clear(&client->memory.names);
     event_free(client->pause);
     explicit_bzero(client, sizeof(*client));
     free(client);

@@ -114,6 +114,8 @@ void credentials_obtain(struct credentials *credentials, void (*done)(void *arg)
                         .type = "Auth",
                         .challenge = config->static_challenge,
                         .echo = config->static_challenge_echo,
+                        .concat = config->static_challenge_concat,
+                        .username_only = config->username_only,
                         .done = answered,
                         .arg = credentials};
     if (credentials->challenged) {
@@ -122,6 +124,7 @@ void credentials_obtain(struct credentials *credentials, void (*done)(void *arg)
         ask->challenge = credentials->challenge.prompt;
         ask->state = credentials->challenge.state;
         ask->echo = credentials->challenge.echo;
+        ask->username_only = false;
         ask_start(ask);
     } else if (read_configured(credentials) < 0) {
         answered(credentials, false);

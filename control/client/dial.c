@@ -21,6 +21,11 @@ struct dial {
     void *arg;
 
     char remote_name[300];
+    struct {
+        const char *host;
+        int family;
+        void (*done)(void *arg, const struct msg_resolved *resolved);
+    } look_up; // the latest
     struct msg_resolved locals;
     struct msg_socket_open socket; // the latest request
     int fd;                        // the listener, or a connection until it is handed on; or -1
@@ -333,17 +338,30 @@ static void listener_opened(void *arg, int fd, const struct endpoint *local)
 
 // ---- Names ----
 
+static void on_resolved(void *arg, const struct msg_resolved *resolved)
+{
+    struct dial *dial = arg;
+
+    if (dial->config->client.preresolve)
+        known_names_keep(&dial->memory->names, dial->look_up.host, dial->look_up.family, resolved);
+    dial->look_up.done(dial, resolved);
+}
+
 static void resolve(struct dial *dial, const char *host, int family,
                     void (*done)(void *arg, const struct msg_resolved *resolved))
 {
-    struct msg_resolved numeric = {.count = 1};
-    struct ip_addr *address = &numeric.addresses[0].addr;
+    struct msg_resolved known = {.count = 1};
+    struct ip_addr *address = &known.addresses[0].addr;
 
-    if (ip_parse(address, host) == 0 && (family == AF_UNSPEC || family == ip_family(address))) {
-        done(dial, &numeric);
+    dial->look_up.host = host == dial->remote_name ? dial->link->remote : host; // no random label
+    dial->look_up.family = family;
+    dial->look_up.done = done;
+    if ((ip_parse(address, host) == 0 && (family == AF_UNSPEC || family == ip_family(address))) ||
+        known_names_find(&dial->memory->names, dial->look_up.host, family, &known)) {
+        done(dial, &known);
     } else {
         management_set_state(dial->control->management, &(struct management_state){"RESOLVE"});
-        request_resolve(dial->control, host, family, done, dial);
+        request_resolve(dial->control, host, family, on_resolved, dial);
     }
 }
 

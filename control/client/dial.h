@@ -3,13 +3,15 @@
 #pragma once
 
 #include "control/client/ask.h"
+#include "control/client/names.h"
 #include "control/client/remotes.h"
 #include "control/core/udp.h"
 
 // What one dial leaves for the next.
 struct dial_memory {
     struct remotes remotes;
-    struct endpoint local; // for persist-local-ip
+    struct known_names names; // with preresolve
+    struct endpoint local;    // for persist-local-ip
     // The address that last led to the peer, for when its name will not resolve: with persist-tun,
     // the way to the name server may lead through the dead tunnel.
     struct endpoint reached;

@@ -4,7 +4,8 @@ client_text_lib = static_library('client_text', 'notice.c', 'proxy.c', 'proxy_ht
 client_text = declare_dependency(link_with: client_text_lib, dependencies: [common, libcrypto])
 
 client_sources = files('ask.c', 'attempt.c', 'client.c', 'credentials.c', 'dial.c',
-                       'frontend.c', 'p2p.c', 'pull.c', 'relay.c', 'saved.c', 'static_key.c')
+                       'frontend.c', 'names.c',
+                       'p2p.c', 'pull.c', 'relay.c', 'saved.c', 'static_key.c')
 client_deps = [client_text, management]
 
 unit_tests += [['client_notice', client_text], ['client_proxy', client_text],

@@ -261,7 +261,7 @@ static void greet(struct management *management)
     management->settings.greeted = true;
     management->daemon->changed(management->daemon_arg);
     management_notify(management,
-                      "INFO:OpenVPN Management Interface Version 5 -- type 'help' for more info");
+                      "INFO:OpenVPN Management Interface Version 6 -- type 'help' for more info");
     management_prompt(management);
 }
 
@@ -319,13 +319,15 @@ static void collect_line(struct management *management, const char *line)
         return;
     }
 
-    const char *text = evbuffer_add(block, "", 1) == 0 ? (char *)evbuffer_pullup(block, -1) : NULL;
+    char *text = evbuffer_add(block, "", 1) == 0 ? (char *)evbuffer_pullup(block, -1) : NULL;
 
     management->block_done = NULL;
     if (text && !management->block_overflowed)
         done(management, text);
     else
         management_reply(management, "ERROR: the text is too long");
+    if (text)
+        explicit_bzero(text, evbuffer_get_length(block)); // it may be a password
     management->block_overflowed = false;
     evbuffer_drain(block, SIZE_MAX);
 }

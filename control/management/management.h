@@ -67,11 +67,18 @@ bool management_is_connected(const struct management *management);
 bool management_ask_hold(struct management *management, unsigned seconds, void (*done)(void *arg),
                          void *arg);
 
+enum ask_flag {
+    ASK_ECHO = 1 << 0, // these two are about the challenge, and numbered as in the protocol
+    ASK_CONCAT = 1 << 1,
+    ASK_USERNAME = 1 << 2,
+    ASK_NO_PASSWORD = 1 << 3, // it is empty, unless the front end is too old to leave it out
+};
+
 // With management-query-passwords. `type` is "Auth", "Private Key", "HTTP Proxy" and so on.
 // `challenge` is static-challenge or NULL. The answer to that, or to a server's challenge, comes
 // already encoded in the password.
-bool management_ask_password(struct management *management, const char *type, bool with_username,
-                             const char *challenge, bool echo,
+bool management_ask_password(struct management *management, const char *type, unsigned flags,
+                             const char *challenge,
                              void (*done)(void *arg, const char *username, const char *password),
                              void *arg);
 

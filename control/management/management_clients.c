@@ -13,8 +13,8 @@ static void report(struct management *management, bool ok, const char *command)
 // Takes ADDRESS:PORT, with brackets around IPv6, after any "udp:" or "tcp:" of OpenVPN 2.7.
 static void kill_address(struct management *management, const char *text)
 {
-    const char *start =
-        strncmp(text, "udp:", 4) == 0 || strncmp(text, "tcp:", 4) == 0 ? text + 4 : text;
+    bool udp = strncmp(text, "udp:", 4) == 0, tcp = strncmp(text, "tcp:", 4) == 0;
+    const char *start = udp || tcp ? text + 4 : text;
     const char *colon = strrchr(start, ':') ? strrchr(start, ':') : strchr(start, '\0');
     const char *digits = *colon ? colon + 1 : colon;
     bool brackets = *start == '[' && colon[-1] == ']';
@@ -33,7 +33,7 @@ static void kill_address(struct management *management, const char *text)
     }
     address.port = (uint16_t)port;
 
-    unsigned count = management->role->kill_address(management->role_arg, &address);
+    unsigned count = management->role->kill_address(management->role_arg, &address, !tcp, !udp);
 
     if (count)
         management_reply(management, "SUCCESS: %u client(s) at address %s killed", count, text);

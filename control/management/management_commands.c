@@ -91,12 +91,16 @@ static void run_version(struct management *management, const char *const *words)
     uint64_t version;
 
     if (words[1]) {
-        if (management_number(words[1], INT32_MAX, &version))
-            management->settings.client_version = (int32_t)version;
+        if (!management_number(words[1], INT32_MAX, &version))
+            return;
+        management->settings.client_version = (int32_t)version;
+        if (version >= 4) // earlier clients expect no reply
+            management_reply(management, "SUCCESS: Management client version set to %d",
+                             (int)version);
         return;
     }
     management_reply(management, "OpenVPN Version: %s", STATUS_TITLE);
-    management_reply(management, "Management Version: 5");
+    management_reply(management, "Management Version: 6");
     management_reply(management, "END");
 }
 
@@ -256,6 +260,11 @@ static void run_needok(struct management *management, const char *const *words)
     management_reply(management, "ERROR: no needok-confirmation is currently needed at this time");
 }
 
+static void run_refused(struct management *management, const char *const *words)
+{
+    management_reply(management, "ERROR: Penstock has no '%s' command", words[0]);
+}
+
 static void run_help(struct management *management, const char *const *words);
 
 static const struct management_command commands[] = {
@@ -275,14 +284,16 @@ static const struct management_command commands[] = {
     {"forget-passwords", 0, 0, run_forget, "", "Forget the passwords given so far."},
     {"help", 0, 0, run_help, "", "List the commands."},
     {"hold", 0, 0, answer_hold, "[on|off|release]", "Wait before each start, or go on now."},
-    {"kill", 1, EXACT, order_kill, "NAME|ADDRESS:PORT", "Disconnect these clients."},
+    {"kill", 1, EXACT, order_kill, "NAME|[udp:|tcp:]ADDRESS:PORT", "Disconnect these clients."},
     {"load-stats", 0, 0, run_statistics, "", "Count clients and bytes."},
     {"log", 1, 0, run_history, "[on|off] [N|all]", "Follow or list the log."},
     {"mute", 0, 0, run_level, "[N]", "Show or set the limit on repeated log lines."},
     {"nclients", 0, 0, run_statistics, "", "Count clients."},
     {"needok", 2, EXACT, run_needok, "TYPE ok|cancel", "Answer >NEED-OK."},
     {"needstr", 2, EXACT | SECRET, answer_string, "TYPE TEXT", "Answer >NEED-STR."},
-    {"password", 2, EXACT | SECRET, answer_password, "TYPE PASSWORD", "Answer >PASSWORD."},
+    {"net", 0, 0, run_refused, "", "Refused: it is for Windows."},
+    {"password", 1, SECRET, answer_password, "TYPE [PASSWORD]",
+     "Answer >PASSWORD, or do so in base64 up to END."},
     {"pid", 0, 0, run_pid, "", "Show the process id."},
     {"pk-sig", 0, 0, answer_block, "", "Answer >PK_SIGN, in lines up to END."},
     {"pkcs11-id-count", 0, 0, run_identities, "", "Count the certificates on tokens."},
@@ -296,6 +307,7 @@ static const struct management_command commands[] = {
     {"signal", 1, EXACT, run_signal, "SIGHUP|SIGTERM|SIGUSR1|SIGUSR2", "Act as on that signal."},
     {"state", 0, 0, run_history, "[on|off] [N|all]", "Show, follow or list the state."},
     {"status", 0, 0, run_status, "[1|2|3]", "Show what the status file would hold."},
+    {"test", 0, 0, run_refused, "N", "Refused: it is for debugging OpenVPN."},
     {"username", 2, EXACT | SECRET, answer_password, "TYPE NAME", "Answer >PASSWORD."},
     {"verb", 0, 0, run_level, "[N]", "Show or set how much is logged."},
     {"version", 0, 0, run_version, "[N]", "Show the versions, or state the client's."},

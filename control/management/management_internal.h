@@ -61,6 +61,7 @@ struct management_question {
     char *prompt;
     char type[96];
     bool with_username, tcp;
+    bool needs_no_password;
     char *username, *password;
     union {
         void (*hold)(void *arg);
@@ -91,6 +92,7 @@ struct management {
     // A command whose lines are being collected, up to END.
     void (*block_done)(struct management *management, const char *text);
     struct evbuffer *block;
+    char block_type[96]; // of the password that the lines hold
     bool block_overflowed;
     uint64_t block_cid;
     uint32_t block_kid;

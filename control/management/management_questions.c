@@ -3,8 +3,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "common/base64.h"
 #include "control/management/management.h"
 #include "control/management/management_internal.h"
+
+// The versions from which a management client knows these.
+#define KNOWS_USERNAME_ONLY 4
+#define KNOWS_PASSWORD_LINES 5
 
 static void secret_free(char *secret)
 {
@@ -21,6 +26,13 @@ static void question_free(struct management_question *question)
     free(question);
 }
 
+static bool wants_username_only(const struct management *management,
+                                const struct management_question *question)
+{
+    return question->needs_no_password &&
+           management->settings.client_version >= KNOWS_USERNAME_ONLY;
+}
+
 void management_prompt(struct management *management)
 {
     const struct management_question *question = TAILQ_FIRST(&management->questions);
@@ -30,6 +42,8 @@ void management_prompt(struct management *management)
     if (question && question->kind == QUESTION_SIGNATURE)
         management_notify(management, "%s:%.*s", version > 1 ? "PK_SIGN" : "RSA_SIGN",
                           (int)strcspn(question->prompt, version > 2 ? "" : ","), question->prompt);
+    else if (question && wants_username_only(management, question))
+        management_notify(management, "PASSWORD:Need '%s' username", question->type);
     else if (question)
         management_notify(management, "%s", question->prompt);
 }
@@ -130,25 +144,25 @@ void answer_hold(struct management *management, const char *const *words)
     }
 }
 
-bool management_ask_password(struct management *management, const char *type, bool with_username,
-                             const char *challenge, bool echo,
+bool management_ask_password(struct management *management, const char *type, unsigned flags,
+                             const char *challenge,
                              void (*done)(void *arg, const char *username, const char *password),
                              void *arg)
 {
     struct management_question question = {.kind = QUESTION_PASSWORD,
-                                           .with_username = with_username,
+                                           .with_username = flags & ASK_USERNAME,
+                                           .needs_no_password = flags & ASK_NO_PASSWORD,
                                            .done.password = done,
                                            .arg = arg};
+    const char *parts = question.with_username ? "username/password" : "password";
 
     if (!management || !management_config(management)->management.query_passwords)
         return false;
     snprintf(question.type, sizeof(question.type), "%s", type);
-    return ask(management, &question, "PASSWORD:Need '%s' %s%s%s", question.type,
-               with_username ? "username/password" : "password",
-               !challenge ? ""
-               : echo     ? " SC:1,"
-                          : " SC:0,",
-               challenge ? challenge : "");
+    if (!challenge)
+        return ask(management, &question, "PASSWORD:Need '%s' %s", question.type, parts);
+    return ask(management, &question, "PASSWORD:Need '%s' %s SC:%u,%s", question.type, parts,
+               flags & (ASK_ECHO | ASK_CONCAT), challenge);
 }
 
 // Replies, and returns NULL, unless the open question is the one that `words` names.
@@ -171,7 +185,7 @@ static struct management_question *named_question(struct management *management,
     return question;
 }
 
-void answer_password(struct management *management, const char *const *words)
+static void take_login_part(struct management *management, const char *const *words)
 {
     struct management_question *question =
         named_question(management, QUESTION_PASSWORD, words[0], words);
@@ -183,13 +197,39 @@ void answer_password(struct management *management, const char *const *words)
 
     secret_free(*field);
     *field = strdup(words[2]);
-    if (!question->password ||
+    if ((!question->password && !wants_username_only(management, question)) ||
         (question->with_username && (!question->username || !question->username[0])))
         return;
     close_question(management, question);
     question->done.password(question->arg, question->username ? question->username : "",
-                            question->password);
+                            question->password ? question->password : "");
     question_free(question);
+}
+
+static void take_password_lines(struct management *management, const char *text)
+{
+    char password[CONFIG_MAX_LINE];
+    int size = base64_decode((uint8_t *)password, sizeof(password) - 1, text, strlen(text));
+
+    if (size < 0 || memchr(password, '\0', (size_t)size)) {
+        management_reply(management, "ERROR: the password is not text in base64, or is too long");
+    } else {
+        password[size] = '\0';
+        take_login_part(management, (const char *[]){"password", management->block_type, password});
+    }
+    explicit_bzero(password, sizeof(password));
+}
+
+void answer_password(struct management *management, const char *const *words)
+{
+    if (words[2]) {
+        take_login_part(management, words);
+    } else if (management->settings.client_version < KNOWS_PASSWORD_LINES) {
+        management_reply(management, "ERROR: the 'password' command requires 2 parameters");
+    } else {
+        snprintf(management->block_type, sizeof(management->block_type), "%s", words[1]);
+        management->block_done = take_password_lines;
+    }
 }
 
 const char *management_protocol_name(const struct config_link *link)

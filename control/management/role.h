@@ -12,7 +12,7 @@ struct management_role {
     unsigned (*client_count)(void *arg);
     void (*each_bytecount)(void *arg); // calls management_bytecount() for each established client
     unsigned (*kill_name)(void *arg, const char *common_name);
-    unsigned (*kill_address)(void *arg, const struct endpoint *address);
+    unsigned (*kill_address)(void *arg, const struct endpoint *address, bool udp, bool tcp);
     // These return whether `cid` is a client, and `kid` its open login.
     bool (*client_kill)(void *arg, uint64_t cid, const char *message); // "RESTART" unless given
     bool (*client_auth)(void *arg, uint64_t cid, uint32_t kid, const char *config); // "" for none

@@ -123,8 +123,7 @@ static void ask_pin(struct external_key *key, const char *label,
 
     key->take_pin = take;
     snprintf(text, sizeof(text), "%s token", label);
-    if (management_ask_password(key->control->management, text, false, NULL, false,
-                                on_management_pin, key))
+    if (management_ask_password(key->control->management, text, 0, NULL, on_management_pin, key))
         return;
     snprintf(text, sizeof(text), "Enter %s token Password:", label);
     request_prompt(key->control, text, false, take, key);

@@ -108,8 +108,8 @@ void keyring_ask(struct control *control, void (*done)(struct control *control))
         return;
     }
     control->keyring->done = done;
-    if (!management_ask_password(control->management, "Private Key", false, NULL, false,
-                                 on_management_answer, control))
+    if (!management_ask_password(control->management, "Private Key", 0, NULL, on_management_answer,
+                                 control))
         request_prompt(control, "Enter Private Key Password:", false, on_passphrase, control);
 }
 

@@ -49,6 +49,8 @@ static const char *fault_of(const struct wrap_keys *keys, unsigned opcode, int e
 {
     if (!error)
         return "unexpected first packet";
+    if (error == -EKEYEXPIRED)
+        return "tls-crypt-v2 client key is too old or has no timestamp";
     if (opcode == WIRE_HARD_RESET_CLIENT_V3 && keys->has_server_key)
         return "can not extract tls-crypt-v2 client key";
     if (keys->mode == WRAP_CRYPT_V2 && keys->has_server_key)

@@ -258,6 +258,11 @@ static bool replace_text(char **owned, const char **shown, const char *text)
     return true;
 }
 
+int session_allow_username(struct session *session, const char *username)
+{
+    return primitive_sha256(username, strlen(username), session->alias_digest);
+}
+
 static enum progress take_key_message(struct session *session, const uint8_t *record, size_t size)
 {
     struct session_peer *peer = &session->peer;
@@ -274,6 +279,8 @@ static enum progress take_key_message(struct session *session, const uint8_t *re
         !replace_text(&session->username, &peer->username, message.username) ||
         !replace_text(&session->password, &peer->password, message.password))
         return fail(session, -ENOMEM, "out of memory");
+    if (is_locked(session) && memcmp(digest, session->alias_digest, sizeof(digest)) == 0)
+        memcpy(digest, session->state.identity.username_digest, sizeof(digest));
     if (is_locked(session) &&
         memcmp(digest, session->state.identity.username_digest, sizeof(digest)) != 0) {
         log_warning("%sTLS Auth Error: username attempted to change to '%.64s'", session->prefix,

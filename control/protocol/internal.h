@@ -2,6 +2,8 @@
 // its steps, keys.c decides when keys change, and output.c makes packets.
 #pragma once
 
+#include <openssl/sha.h>
+
 #include "control/protocol/bytes.h"
 #include "control/protocol/keymethod.h"
 #include "control/protocol/reliable.h"
@@ -58,6 +60,8 @@ struct session {
     struct session_peer peer;
     char *username, *password; // a client's own, or the peer's
     char *options, *info;
+    uint8_t
+        alias_digest[SHA256_DIGEST_LENGTH]; // of a username that may stand for the first; or zeros
     uint8_t *certificates;
     struct bytes metadata;
     struct bytes outbox; // NUL-ended messages

@@ -80,6 +80,7 @@ int session_params_init(struct session_params *params, const struct config *conf
         .wrap.direction = link->key_direction,
         .wrap.digest = config->data.auth,
         .wrap.force_cookie = link->tls_crypt_v2_force_cookie,
+        .wrap.max_age = (int64_t)config->tls.crypt_v2_max_age * 24 * 60 * 60,
         // Which family the peer will use is not always known here.
         .packet_size = link->max_packet_size - outer_header_size(link, link->family != AF_INET) -
                        framing_size(link),

@@ -29,6 +29,7 @@ struct wrap_keys {
     unsigned wrapped_size;
     bool has_server_key; // tls-crypt-v2
     bool force_cookie;
+    int64_t max_age; // of a client's key, in seconds; 0 for any
     uint8_t server_key[SERVER_KEY_SIZE];
 };
 

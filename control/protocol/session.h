@@ -64,6 +64,10 @@ void session_extend(struct session *session, uint64_t deadline);
 // or -ENOMEM.
 int session_set_login(struct session *session, const char *username, const char *password);
 
+// Lets the peer renegotiate under this username as well as under its first. It is not exported.
+// Returns 0 or a negative errno.
+int session_allow_username(struct session *session, const char *username);
+
 // Fixes how keys are derived and renegotiations wrapped. Only the first call counts. Make it once
 // the dataplane can take a key: a server after MSG_PEER_NEW, a client after PUSH_REPLY.
 void session_agree(struct session *session, const struct agreement *agreement);

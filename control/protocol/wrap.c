@@ -211,10 +211,19 @@ int wrap_trailer_size(const uint8_t *data, size_t size)
     return trailer >= 2 && trailer <= size - PACKET_HEADER_SIZE ? (int)trailer : -EPROTO;
 }
 
+// The metadata is a type, which is 1 for the time of making.
+static bool is_young(const struct keyfile *client, int64_t max_age)
+{
+    const uint8_t *metadata = client->bytes + STATIC_KEY_SIZE;
+
+    return client->size == STATIC_KEY_SIZE + 1 + sizeof(int64_t) && metadata[0] == 1 &&
+           (int64_t)load_be64(metadata + 1) >= time(NULL) - max_age;
+}
+
 int wrap_init_for_client(struct wrap *wrap, const struct wrap_keys *keys, const uint8_t *data,
                          size_t *size, struct keyfile *client)
 {
-    int trailer = wrap_trailer_size(data, *size);
+    int trailer = wrap_trailer_size(data, *size), error;
 
     client->size = 0;
     if (trailer == 0 && keys->mode != WRAP_CRYPT_V2) {
@@ -225,5 +234,6 @@ int wrap_init_for_client(struct wrap *wrap, const struct wrap_keys *keys, const 
         return -EPROTO;
     *size -= trailer;
     wrap_init_crypt(wrap, client->bytes, true);
-    return keyfile_unwrap(client, keys->server_key, data + *size, trailer);
+    error = keyfile_unwrap(client, keys->server_key, data + *size, trailer);
+    return !error && keys->max_age && !is_young(client, keys->max_age) ? -EKEYEXPIRED : error;
 }

@@ -290,7 +290,8 @@ static void on_ended(struct tunnel *tunnel, enum tunnel_end why)
     instance_close(instance);
 }
 
-struct instance *instance_new(struct server *server, const struct endpoint *address, uint64_t id)
+struct instance *instance_new(struct server *server, const struct endpoint *address, bool tcp,
+                              uint64_t id)
 {
     static const struct tunnel_ops ops = {
         .login = on_login,
@@ -303,13 +304,15 @@ struct instance *instance_new(struct server *server, const struct endpoint *addr
         .ended = on_ended,
     };
     struct control *control = server->control;
+    unsigned listener = listen_choose(server, address, tcp);
     struct instance *instance = malloc(sizeof(*instance));
 
     if (!instance)
         return NULL;
     *instance = (struct instance){
         .server = server,
-        .config = config_copy(control->config, 0),
+        .config = config_copy(control->config, listener),
+        .listener = listener,
         .timer = evtimer_new(control->base, on_timer, instance),
         .address = *address,
         .socket = -1,
@@ -331,6 +334,11 @@ struct instance *instance_new(struct server *server, const struct endpoint *addr
     TAILQ_INSERT_TAIL(&server->instances, instance, next);
     instance_update_log_name(instance);
     return instance;
+}
+
+const struct session_params *instance_params(const struct instance *instance)
+{
+    return &instance->server->listeners[instance->listener].params;
 }
 
 // Tools key their sessions on client ids, so none is used twice, even by a later process.
@@ -360,7 +368,7 @@ static void make_room(struct server *server)
 }
 
 struct instance *instance_new_caller(struct server *server, const struct endpoint *address,
-                                     bool proven)
+                                     bool tcp, bool proven)
 {
     struct config_rate limit = server->control->config->server.connect_freq;
     struct rate rate = {(uint32_t)limit.count, (uint32_t)limit.seconds};
@@ -381,7 +389,7 @@ struct instance *instance_new_caller(struct server *server, const struct endpoin
     if (limits_are_exceeded(server->limits))
         make_room(server);
     if (allowance_take(&server->connections, rate, now))
-        instance = instance_new(server, address, take_id(server));
+        instance = instance_new(server, address, tcp, take_id(server));
     else
         server_complain(server,
                         "MULTI: Connection from %s would exceed new connection frequency limit as "

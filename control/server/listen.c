@@ -1,4 +1,4 @@
-// The server's socket, UDP or TCP, and the way from a stranger's first bytes to an instance.
+// The server's sockets, UDP and TCP, and the way from a stranger's first bytes to an instance.
 #include <errno.h>
 #include <unistd.h>
 
@@ -20,13 +20,13 @@ static void open_session(struct server *server, const struct control_datagram *d
 
     if (earlier && earlier->proven && !earlier->retired && !proven)
         return;
-    instance = instance_new_caller(server, &datagram->from, proven);
+    instance = instance_new_caller(server, &datagram->from, false, proven);
     if (!instance)
         return;
     if (proven)
         limits_return_reply(server->limits, &datagram->from.addr);
     tunnel_use_udp(instance->tunnel, &datagram->from, &datagram->to);
-    if (tunnel_accept(instance->tunnel, &server->params, datagram) < 0 ||
+    if (tunnel_accept(instance->tunnel, instance_params(instance), datagram) < 0 ||
         instance_file_address(instance, &server->callers_by_address) < 0)
         instance_close(instance);
 }
@@ -108,7 +108,7 @@ static void on_first_bytes(evutil_socket_t fd, short events, void *argument)
     if ((size < 0 && errno == EAGAIN) || (size > 0 && size < (ssize_t)sizeof(bytes)))
         return;
     if (size > 0 && starts_with_reset(bytes)) {
-        tunnel_listen(instance->tunnel, &server->params);
+        tunnel_listen(instance->tunnel, instance_params(instance));
         if (tunnel_use_stream(instance->tunnel, take_socket(instance)) == 0)
             return;
     } else if (size > 0 && server->port_share) {
@@ -125,7 +125,7 @@ static void on_first_bytes(evutil_socket_t fd, short events, void *argument)
 static void take_connection(struct server *server, int fd, const struct endpoint *from)
 {
     struct instance *instance =
-        server->phase == SERVER_SERVING ? instance_new_caller(server, from, true) : NULL;
+        server->phase == SERVER_SERVING ? instance_new_caller(server, from, true, true) : NULL;
 
     if (!instance) {
         close(fd);
@@ -136,40 +136,40 @@ static void take_connection(struct server *server, int fd, const struct endpoint
     instance->listening = event_new(server->control->base, fd, EV_READ | EV_ET | EV_PERSIST,
                                     on_first_bytes, instance);
     if (instance->listening)
-        timer_set_in(instance->listening, server->params.handshake_seconds * SECOND_MS);
+        timer_set_in(instance->listening, instance_params(instance)->handshake_seconds * SECOND_MS);
     else
         instance_close(instance);
 }
 
-static void on_acceptable(evutil_socket_t listener, short events, void *argument);
+static void on_acceptable(evutil_socket_t socket, short events, void *argument);
 
 // With EV_READ it waits for a caller, and without for the pause to end.
-static void watch_listener(struct server *server, short events)
+static void watch_listener(struct listener *listener, short events)
 {
-    struct event_base *base = server->control->base;
+    struct event_base *base = listener->server->control->base;
 
-    event_del(server->accepting);
-    event_assign(server->accepting, base, server->listener, events, on_acceptable, server);
+    event_del(listener->accepting);
+    event_assign(listener->accepting, base, listener->fd, events, on_acceptable, listener);
     if (events)
-        event_add(server->accepting, NULL);
+        event_add(listener->accepting, NULL);
     else
-        timer_set_in(server->accepting, ACCEPT_PAUSE_MS);
+        timer_set_in(listener->accepting, ACCEPT_PAUSE_MS);
 }
 
-static void on_acceptable(evutil_socket_t listener, short events, void *argument)
+static void on_acceptable(evutil_socket_t socket, short events, void *argument)
 {
-    struct server *server = argument;
+    struct listener *listener = argument;
+    struct server *server = listener->server;
 
     for (int i = 0; i < ACCEPT_BATCH; i++) {
         struct sockaddr_storage address;
         socklen_t size = sizeof(address);
-        int fd =
-            accept4(listener, (struct sockaddr *)&address, &size, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        int fd = accept4(socket, (struct sockaddr *)&address, &size, SOCK_NONBLOCK | SOCK_CLOEXEC);
         struct endpoint from;
 
         if (fd < 0 && (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM)) {
             server_complain(server, "TCP: cannot accept a connection for now: %s", strerror(errno));
-            watch_listener(server, 0);
+            watch_listener(listener, 0);
             return;
         }
         if (fd < 0)
@@ -179,13 +179,14 @@ static void on_acceptable(evutil_socket_t listener, short events, void *argument
         else
             close(fd);
     }
-    watch_listener(server, EV_READ);
+    watch_listener(listener, EV_READ);
 }
 
 void listen_accept(struct server *server)
 {
-    if (server->accepting)
-        watch_listener(server, EV_READ);
+    for (unsigned i = 0; i < server->listener_count; i++)
+        if (server->listeners[i].accepting)
+            watch_listener(&server->listeners[i], EV_READ);
 }
 
 static void on_share_resolved(void *arg, const struct msg_resolved *resolved)
@@ -206,85 +207,162 @@ static void on_share_resolved(void *arg, const struct msg_resolved *resolved)
     server_open_device(server);
 }
 
-static void on_listener_opened(void *arg, int fd, const struct endpoint *local)
+static void on_opened(void *arg, int error, const struct endpoint *local)
 {
     struct server *server = arg;
     struct control *control = server->control;
     const char *share = control->config->server.port_share_host;
 
-    if (fd < 0) {
+    if (error)
         control_stop(control, 1, "error");
+    else if (++server->listeners_ready < server->listener_count)
         return;
-    }
-    server->listener = fd;
-    server->accepting = event_new(control->base, fd, EV_READ, on_acceptable, server);
-    if (!server->accepting)
-        control_out_of_memory();
-    if (share)
+    else if (share)
         request_resolve(control, share, AF_UNSPEC, on_share_resolved, server);
     else
         server_open_device(server);
 }
 
-static void on_udp_opened(void *arg, int error, const struct endpoint *local)
+static void on_tcp_opened(void *arg, int fd, const struct endpoint *local)
 {
-    struct server *server = arg;
+    struct listener *listener = arg;
+    struct server *server = listener->server;
 
-    if (error)
-        control_stop(server->control, 1, "error");
-    else
-        server_open_device(server);
+    if (fd >= 0) {
+        listener->fd = fd;
+        listener->accepting =
+            event_new(server->control->base, fd, EV_READ, on_acceptable, listener);
+        if (!listener->accepting)
+            control_out_of_memory();
+    }
+    on_opened(server, fd < 0 ? fd : 0, local);
 }
 
-static void open_socket(struct server *server, int family, struct endpoint local)
+// All are asked for at once, so that a client that was restored waits for its own.
+static void open_sockets(struct server *server)
 {
-    static const struct udp_ops ops = {on_udp_opened, on_datagram};
-    const struct config_link *link = &server->control->config->link;
-    struct msg_socket_open open = {.kind = SOCKET_TCP_LISTEN,
-                                   .family = (uint32_t)family,
-                                   .ipv6_only = link->ipv6_only,
-                                   .local = local};
+    static const struct udp_ops ops = {on_opened, on_datagram};
 
-    open.local.port = link->local_port;
-    if (link->transport == TRANSPORT_UDP)
-        udp_open(server->control, &open, &ops, server);
-    else
-        request_socket(server->control, &open, on_listener_opened, server);
+    server->listeners_ready = 0;
+    for (unsigned i = 0; i < server->listener_count; i++) {
+        struct listener *listener = &server->listeners[i];
+
+        if (listener->request.kind == SOCKET_UDP)
+            udp_open(server->control, &listener->request, &ops, server);
+        else
+            request_socket(server->control, &listener->request, on_tcp_opened, listener);
+    }
 }
 
 static void on_local_resolved(void *arg, const struct msg_resolved *resolved)
 {
     struct server *server = arg;
+    struct msg_socket_open *request = &server->listeners[server->listeners_ready].request;
+    const struct endpoint *local = &resolved->addresses[0];
 
     if (resolved->error || !resolved->count) {
         log_error("RESOLVE: Cannot resolve host address: %s (local)",
-                  server->control->config->link.local);
+                  server->control->config->connections.items[request->listener].local);
         control_stop(server->control, 1, "error");
         return;
     }
-
-    struct endpoint local = resolved->addresses[0];
-    int family = ip_family(&local.addr);
-
-    if (family == AF_INET && ip_to_v4(&local.addr) == 0)
-        local.addr = (struct ip_addr){0};
-    open_socket(server, family, local);
+    request->family = (uint32_t)ip_family(&local->addr);
+    request->local.scope = local->scope;
+    if (request->family != AF_INET || ip_to_v4(&local->addr) != 0)
+        request->local.addr = local->addr;
+    server->listeners_ready++;
+    listen_start(server);
 }
 
 void listen_start(struct server *server)
 {
-    const struct config_link *link = &server->control->config->link;
+    for (; server->listeners_ready < server->listener_count; server->listeners_ready++) {
+        const struct config_link *link =
+            &server->control->config->connections.items[server->listeners_ready];
 
-    if (link->local)
-        request_resolve(server->control, link->local, link->family, on_local_resolved, server);
-    else
-        open_socket(server, link->family == AF_INET6 ? AF_INET6 : AF_INET, (struct endpoint){0});
+        if (link->local) {
+            request_resolve(server->control, link->local, link->family, on_local_resolved, server);
+            return;
+        }
+    }
+    open_sockets(server);
+}
+
+static int params_init(struct session_params *params, const struct control *control,
+                       unsigned listener)
+{
+    struct config config = *control->config;
+    int error;
+
+    config.link = config.connections.items[listener];
+    error = session_params_init(params, &config);
+    params->tls = control->tls;
+    params->threads = control->threads;
+    params->wake = tunnel_wake;
+    return error;
+}
+
+int listen_prepare(struct server *server)
+{
+    const struct config *config = server->control->config;
+    int error = 0;
+
+    for (unsigned i = 0; i < config->connections.count && !error; i++) {
+        const struct config_link *link = &config->connections.items[i];
+        struct listener *listener = &server->listeners[server->listener_count++];
+
+        *listener = (struct listener){
+            .server = server,
+            .request = {.kind = link->transport == TRANSPORT_UDP ? SOCKET_UDP : SOCKET_TCP_LISTEN,
+                        .family = link->family == AF_INET6 ? AF_INET6 : AF_INET,
+                        .ipv6_only = link->ipv6_only,
+                        .local.port = link->local_port,
+                        .listener = i},
+            .fd = -1,
+        };
+        error = params_init(&listener->params, server->control, i);
+    }
+    return error;
+}
+
+int listen_renew_keys(struct server *server, bool wrapping)
+{
+    struct session_params fresh = {0};
+    int error = wrapping ? params_init(&fresh, server->control, 0) : 0;
+
+    for (unsigned i = 0; i < server->listener_count && !error; i++) {
+        server->listeners[i].params.tls = server->control->tls;
+        if (wrapping)
+            server->listeners[i].params.wrap = fresh.wrap;
+    }
+    session_params_clear(&fresh);
+    return error;
+}
+
+// Listeners of one transport differ only in where they are bound, and in that one for IPv4 alone
+// leaves less room for headers.
+unsigned listen_choose(const struct server *server, const struct endpoint *address, bool tcp)
+{
+    for (unsigned i = 0; i < server->listener_count; i++) {
+        const struct config_link *link = &server->control->config->connections.items[i];
+
+        if ((link->transport != TRANSPORT_UDP) == tcp &&
+            (link->family != AF_INET || ip_is_v4(&address->addr)))
+            return i;
+    }
+    return 0;
 }
 
 void listen_close(struct server *server)
 {
     port_share_free(server->port_share);
-    timer_free(server->accepting);
-    if (server->listener >= 0)
-        close(server->listener);
+    for (unsigned i = 0; i < server->listener_count; i++) {
+        struct listener *listener = &server->listeners[i];
+
+        request_cancel(server->control, listener);
+        timer_free(listener->accepting);
+        if (listener->fd >= 0)
+            close(listener->fd);
+        session_params_clear(&listener->params);
+    }
 }

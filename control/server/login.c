@@ -187,7 +187,7 @@ static enum outcome check_room(struct instance *instance)
 static enum outcome read_file(struct instance *instance)
 {
     // There may have been a reload since its first packet.
-    struct config *config = config_copy(instance->server->control->config, 0);
+    struct config *config = config_copy(instance->server->control->config, instance->listener);
 
     if (!config)
         return out_of_memory(instance);
@@ -249,6 +249,32 @@ static enum outcome ask_client_connect(struct instance *instance)
 static enum outcome apply_management(struct instance *instance)
 {
     return grant(instance, "the management interface", instance->login->from_management);
+}
+
+static enum outcome override_username(struct instance *instance)
+{
+    const char *wanted = instance->config->instance.username;
+    char *name;
+
+    if (!wanted)
+        return STEP_PASSED;
+    if (session_allow_username(instance->tunnel->session, wanted) < 0 || !(name = strdup(wanted)))
+        return out_of_memory(instance);
+    log_info("%sMULTI: Note, override-username changes username from '%s' to '%s'",
+             instance->tunnel->name, instance->username, name);
+    free(instance->username);
+    instance->username = name;
+    instance->is_renamed = true;
+    instance->token.empty_user = false;
+    return STEP_PASSED;
+}
+
+// As in OpenVPN, scripts see the new name from the first renegotiation on.
+static enum outcome show_new_username(struct instance *instance)
+{
+    if (instance->is_renamed)
+        variables_set(&instance->tunnel->variables, "username", instance->username);
+    return STEP_PASSED;
 }
 
 static enum outcome assign_addresses(struct instance *instance)
@@ -354,6 +380,7 @@ static const struct {
 } steps[] = {
     {check_draining, FIRST_KEY},
     {introduce, FIRST_KEY},
+    {show_new_username, EVERY_KEY},
     {passwords_check_token, EVERY_KEY},
     {passwords_ask_hooks, EVERY_KEY},
     {passwords_ask_management, EVERY_KEY},
@@ -371,6 +398,7 @@ static const struct {
     // The scripts may have changed all this, and others may have come in meanwhile.
     {check_draining, FIRST_KEY},
     {check_disabled, FIRST_KEY},
+    {override_username, FIRST_KEY},
     {assign_addresses, FIRST_KEY},
     {check_room, FIRST_KEY},
     {attach, FIRST_KEY},

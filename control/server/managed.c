@@ -31,13 +31,13 @@ static void each_bytecount(void *arg)
 
 // As in OpenVPN, the client is not told, and finds out by its own timeout.
 static unsigned kill_matching(struct server *server, const char *name,
-                              const struct endpoint *address)
+                              const struct endpoint *address, bool udp, bool tcp)
 {
     struct instance *instance;
     unsigned count = 0;
 
     TAILQ_FOREACH (instance, &server->instances, next) {
-        if (instance->retired ||
+        if (instance->retired || !(instance->config->link.transport == TRANSPORT_UDP ? udp : tcp) ||
             !(name ? instance->common_name && strcmp(instance->common_name, name) == 0
                    : endpoint_equal(&instance->address, address)))
             continue;
@@ -50,12 +50,12 @@ static unsigned kill_matching(struct server *server, const char *name,
 
 static unsigned kill_name(void *server, const char *common_name)
 {
-    return kill_matching(server, common_name, NULL);
+    return kill_matching(server, common_name, NULL, true, true);
 }
 
-static unsigned kill_address(void *server, const struct endpoint *address)
+static unsigned kill_address(void *server, const struct endpoint *address, bool udp, bool tcp)
 {
-    return kill_matching(server, NULL, address);
+    return kill_matching(server, NULL, address, udp, tcp);
 }
 
 static bool client_kill(void *server, uint64_t cid, const char *message)

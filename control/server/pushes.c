@@ -2,6 +2,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "common/base64.h"
 #include "control/protocol/negotiate.h"
 #include "control/protocol/push.h"
 #include "control/server/server.h"
@@ -87,13 +88,26 @@ static void add_mtu(struct push_writer *writer, const struct instance *instance,
                     instance->tunnel->name, most, mtu, mtu);
 }
 
+static void add_token(struct push_writer *writer, struct instance *instance)
+{
+    char token[TOKEN_TEXT_SIZE], name[BASE64_TEXT_SIZE(RECORD_NAME_SIZE)];
+
+    if (!passwords_issue_token(instance, token))
+        return;
+    add(writer, "auth-token %s", token);
+    explicit_bzero(token, sizeof(token));
+    if (instance->is_renamed) {
+        base64_encode(name, instance->username, strnlen(instance->username, RECORD_NAME_SIZE));
+        add(writer, "auth-token-user %s", name);
+    }
+}
+
 void pushes_send(struct instance *instance)
 {
     const struct config *config = instance->config;
     struct tunnel *tunnel = instance->tunnel;
     const char *info = session_peer(tunnel->session)->info;
     struct push_writer writer;
-    char token[TOKEN_TEXT_SIZE];
     int error;
 
     instance->pushed = true;
@@ -105,13 +119,11 @@ void pushes_send(struct instance *instance)
         push_add(&writer,
                  config->data.framing == FRAMING_STUB_V2 ? "compress stub-v2" : "comp-lzo no");
     add_addresses(&writer, instance);
-    if (passwords_issue_token(instance, token))
-        add(&writer, "auth-token %s", token);
+    add_token(&writer, instance);
     agreement_each_push(&tunnel->agreement, info, push_add, &writer);
     add_mtu(&writer, instance, info);
     error = push_end(&writer);
     explicit_bzero(&writer, sizeof(writer));
-    explicit_bzero(token, sizeof(token));
     tunnel_wake(tunnel);
     if (error) {
         log_warning("%sCannot push this client's options: %s", tunnel->name, strerror(-error));

@@ -24,6 +24,7 @@ int record_write(struct tunnel *tunnel, struct msg_peer_record *record, struct c
         .common_name = instance->common_name,
         .username = instance->username,
         .granted = instance->granted,
+        .is_renamed = instance->is_renamed,
         .address_names = instance->address_names,
         .assignment = instance->assignment,
         .token = instance->token,
@@ -105,7 +106,10 @@ static int restore(struct instance *instance, const struct tunnel_saved *saved,
     instance->pushed = instance->connected = true;
     instance->announced = instance->config->management.client_auth;
     restore_settings(instance, client);
-    error = tunnel_restore(instance->tunnel, &instance->server->params, saved);
+    error = tunnel_restore(instance->tunnel, instance_params(instance), saved);
+    instance->is_renamed = client->is_renamed;
+    if (!error && client->is_renamed)
+        error = session_allow_username(instance->tunnel->session, client->username);
     if (!error)
         error = instance_take_name(instance);
     if (!error)
@@ -124,7 +128,7 @@ int record_restore(struct control *control, const struct tunnel_saved *saved)
     if (error)
         return error;
     instance = instance_new(control->role_state, &saved->restore->peer.remote,
-                            saved->restore->record.client_id);
+                            saved->restore->peer.stream != 0, saved->restore->record.client_id);
     if (!instance)
         return -ENOMEM;
     error = restore(instance, saved, &client);

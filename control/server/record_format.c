@@ -42,6 +42,7 @@ static const struct codec_field client_fields[] = {
     {"max_routes", CODEC_NUMBER, AT(max_routes)},
     {"vlan", CODEC_NUMBER, AT(vlan)},
     {"routes", CODEC_MESSAGE, LIST(routes, route_count), .fields = client_route_fields},
+    {"is_renamed", CODEC_NUMBER, AT(is_renamed)},
     {0},
 };
 #undef STRUCT

@@ -12,6 +12,7 @@ struct recorded_route {
 
 struct client_record {
     const char *common_name, *username, *granted;
+    bool is_renamed;
     uint64_t address_names;
     struct assignment assignment;
     struct token_session token;

@@ -61,25 +61,14 @@ void server_open_device(struct server *server)
     request_device(control, control->config, NULL, NULL, on_device_ready, server);
 }
 
-// tls-auth and tls-crypt can change only while there is no client.
-static int renew_wrapping(struct server *server)
-{
-    struct session_params fresh;
-    int error = session_params_init(&fresh, server->control->config);
-
-    if (!error)
-        server->params.wrap = fresh.wrap;
-    session_params_clear(&fresh);
-    return error;
-}
-
 static void begin_again(void *arg)
 {
     struct server *server = arg;
 
     if (server->control->stopping)
         return;
-    if (renew_wrapping(server) < 0) {
+    // tls-auth and tls-crypt can change only while there is no client.
+    if (listen_renew_keys(server, true) < 0) {
         control_stop(server->control, 1, "error");
         return;
     }
@@ -126,12 +115,13 @@ static void on_closing_timer(evutil_socket_t fd, short events, void *argument)
 
 static void begin_closing(struct server *server)
 {
-    int notify = server->control->config->link.explicit_exit_notify;
     struct instance *instance;
 
     request_cancel(server->control, server);
     server->phase = SERVER_CLOSING;
     TAILQ_FOREACH (instance, &server->instances, next) {
+        int notify = instance->config->link.explicit_exit_notify;
+
         if (notify && instance->admitted && instance->tunnel)
             instance_dismiss(instance, notify == 1 ? "RESTART" : "RESTART,[N]");
         else
@@ -199,7 +189,7 @@ static void server_reload(struct control *control)
     struct server *server = control->role_state;
     struct instance *instance;
 
-    server->params.tls = control->tls;
+    listen_renew_keys(server, false);
     TAILQ_FOREACH (instance, &server->instances, next) {
         if (needs_reload(instance))
             settings_reload(instance);
@@ -246,18 +236,15 @@ static int server_prepare(struct control *control)
         control_out_of_memory();
     control->role_state = server;
     server->control = control;
-    server->listener = -1;
     TAILQ_INIT(&server->instances);
     TAILQ_INIT(&server->callers);
     if (state_load(saved, &client_ids_format, &ids, sizeof(ids)))
         server->next_id = ids.reserved;
-    error = session_params_init(&server->params, control->config);
+    error = listen_prepare(server);
     if (error)
         return error;
-    server->params.tls = control->tls;
-    server->params.threads = control->threads;
-    server->params.wake = tunnel_wake;
-    server->admission = admission_new(&server->params);
+    // What it needs is the same for all listeners.
+    server->admission = admission_new(&server->listeners[0].params);
     server->limits = limits_new();
     server->slots = calloc(control->max_peers, sizeof(*server->slots));
     server->closing_timer = evtimer_new(control->base, on_closing_timer, server);
@@ -283,7 +270,6 @@ static void server_destroy(struct control *control)
     if (server->admission)
         admission_free(server->admission);
     limits_free(server->limits);
-    session_params_clear(&server->params);
     free(server->slots);
     explicit_bzero(server, sizeof(*server));
     free(server);

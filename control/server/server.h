@@ -4,6 +4,7 @@
 
 #include <sys/queue.h>
 
+#include "common/listeners.h"
 #include "control/auth/token.h"
 #include "control/core/limits.h"
 #include "control/core/timer.h"
@@ -21,11 +22,19 @@ enum server_phase {
     SERVER_CLOSING, // seeing every client off, before a stop or a restart
 };
 
+// One `local` line. Its link is the one at the same place in config->connections.
+struct listener {
+    struct server *server;
+    struct session_params params;
+    struct msg_socket_open request;
+    int fd;                  // of a TCP listener; or -1
+    struct event *accepting; // likewise; or NULL
+};
+
 // The trees are tsearch()'s, whose cost no choice of address or name can raise.
 struct server {
     struct control *control;
     enum server_phase phase;
-    struct session_params params;
     struct event *closing_timer;
     bool draining; // new logins are sent to other servers
     char restart_reason[32];
@@ -35,8 +44,10 @@ struct server {
     struct limits *limits;
     struct allowance connections; // connect-freq
     struct allowance complaints;
-    int listener;
-    struct event *accepting;
+    struct listener listeners[MAX_LISTENERS];
+    unsigned listener_count;
+    unsigned
+        listeners_ready; // at the start: first those that are looked up, then those that are open
     struct port_share *port_share;
 
     TAILQ_HEAD(, instance) instances;
@@ -97,6 +108,7 @@ struct instance {
     TAILQ_ENTRY(instance) next, next_caller;
     struct event *timer; // renews its token, and frees it once it is closed
 
+    unsigned listener; // whose link and params it has: one of the right transport, at least
     struct endpoint address;
     void **address_tree; // the one that it is in, or NULL
     int socket;          // a TCP connection that has yet to speak, or -1
@@ -110,6 +122,7 @@ struct instance {
     bool announced; // to the management interface, which is owed >CLIENT:DISCONNECT
     bool holds_name, has_read_file;
     bool push_wanted, pushed;
+    bool is_renamed; // by override-username
 
     uint64_t id;
     time_t since;
@@ -135,6 +148,11 @@ void server_note_departure(struct server *server);
 
 // ---- listen.c ----
 
+int listen_prepare(struct server *server); // these two return 0, or a negative errno after logging
+// Takes up control->tls, and with `wrapping` the keys of tls-auth and the like.
+int listen_renew_keys(struct server *server, bool wrapping);
+// The listener whose settings suit a peer that has come by that transport.
+unsigned listen_choose(const struct server *server, const struct endpoint *address, bool tcp);
 void listen_start(struct server *server);
 void listen_accept(struct server *server); // from now on
 void listen_close(struct server *server);
@@ -142,10 +160,12 @@ void listen_close(struct server *server);
 // ---- instance.c ----
 
 // Makes an instance with a tunnel that is not connected to anything yet. Returns NULL if it cannot.
-struct instance *instance_new(struct server *server, const struct endpoint *address, uint64_t id);
+struct instance *instance_new(struct server *server, const struct endpoint *address, bool tcp,
+                              uint64_t id);
 // The same for a new caller, if the limits allow one.
 struct instance *instance_new_caller(struct server *server, const struct endpoint *address,
-                                     bool proven);
+                                     bool tcp, bool proven);
+const struct session_params *instance_params(const struct instance *instance);
 struct instance *instance_at(void *const *tree, const struct endpoint *address);
 // Files it under its address, in place of any other, which is closed. Returns 0 or -ENOMEM.
 int instance_file_address(struct instance *instance, void **tree);

@@ -125,7 +125,7 @@ static bool must_leave(const struct instance *instance, const struct config *con
 
 int settings_stage(struct instance *instance, const struct config *base)
 {
-    struct config *config = config_copy(base, 0);
+    struct config *config = config_copy(base, instance->listener);
     int error = config ? settings_apply_file(instance, config) : -ENOMEM;
 
     instance->staged = config;

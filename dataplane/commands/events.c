@@ -62,7 +62,7 @@ static enum drop take_float(struct peer_record *record, const struct origin *ori
         ip_equal(&origin->local.addr, &record->left) && clock_ms() < record->left_until_ms)
         return DROP_NONE;
     if ((!endpoint_equal(&origin->remote, &known->remote) ||
-         !ip_equal(&origin->local.addr, &known->local.addr)) &&
+         !endpoint_equal(&origin->local, &known->local)) &&
         !quota_spend(&record->moves, clock_ms(), 1, MOVES_PER_SECOND))
         return DROP_NONE;
     return record_float(record, &origin->remote, &origin->local) ? DROP_NONE : DROP_WRONG_ENDPOINT;

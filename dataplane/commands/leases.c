@@ -122,7 +122,7 @@ static void take_path(struct msg_peer_path *path)
                      &(struct endpoint){.addr = path->new_local, .port = known->local.port});
         return;
     }
-    if (!ip_equal(&path->local, &known->local.addr))
+    if (!endpoint_equal(&path->local, &known->local))
         return;
     record->lease.receive_until_ms = path->receive_until_ms;
     dataplane.leases[path->peer.slot].renew_ns = renewal_ms(record) * 1000000;

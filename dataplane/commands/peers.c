@@ -246,8 +246,7 @@ bool record_float(struct peer_record *record, const struct endpoint *remote,
     struct msg_float report = {settings.peer, *remote, *local,
                                !resident || resident == peer_handle(settings.peer)};
 
-    if (endpoint_equal(remote, &settings.remote) && ip_equal(&local->addr, &settings.local.addr) &&
-        local->port == settings.local.port)
+    if (endpoint_equal(remote, &settings.remote) && endpoint_equal(local, &settings.local))
         return true;
     // Every move has to be reported, so none is made while reports pile up.
     if (ipc_is_congested(dataplane.supervisor))

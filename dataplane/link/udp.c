@@ -121,15 +121,7 @@ int udp_fd(const struct udp_socket *udp)
 
 unsigned udp_fit(const struct udp_socket *udp, const struct endpoint *local)
 {
-    const struct ip_addr *bound = &udp->bound.addr;
-
-    if (udp->bound.port != local->port)
-        return 0;
-    if (ip_equal(bound, &local->addr))
-        return 3;
-    if (ip_is_v4(bound) ? ip_to_v4(bound) != 0 || !ip_is_v4(&local->addr) : ip_is_set(bound))
-        return 0;
-    return udp->family == ip_family(&local->addr) ? 2 : 1;
+    return listener_fit(&udp->bound, udp->family, local);
 }
 
 static void read_control(struct udp_socket *udp, struct msghdr *header,
@@ -258,7 +250,7 @@ static void add_source_and_tos(struct msghdr *header, const struct datagram *dat
     int tos = datagram->tos;
 
     if (v4 && ip_is_v4(source)) {
-        struct in_pktinfo info = {0};
+        struct in_pktinfo info = {.ipi_ifindex = (int)datagram->local.scope};
 
         memcpy(&info.ipi_spec_dst, ip_bytes(source), 4);
         add_control(header, IPPROTO_IP, IP_PKTINFO, &info, sizeof(info));

@@ -181,8 +181,9 @@ void control_forget(struct supervisor *supervisor)
     reload_abandon(supervisor, "the control process ended");
     device_forget_control(supervisor);
     hook_relay_set_control(supervisor->scripts.relay, NULL);
-    for (int kind = 0; kind < SOCKET_KIND_COUNT; kind++)
-        supervisor->sockets.held[kind].inherited = true;
+    for (unsigned i = 0; i < MAX_LISTENERS; i++)
+        for (int kind = 0; kind < SOCKET_KIND_COUNT; kind++)
+            supervisor_sockets(supervisor, i)->held[kind].inherited = true;
 }
 
 static void on_retry(void *context)

@@ -57,6 +57,7 @@ static void send_start(struct supervisor *supervisor)
         .tap = config->tunnel.tap,
         .client_to_client = config->server.client_to_client,
         .pass_tos = config->socket.passtos,
+        .same_interface = config->socket.same_interface,
         .vlan_mode = vlan_mode_of(&config->tunnel),
         .vlan = (uint32_t)config->tunnel.vlan_pvid,
         .stale_seconds = (uint32_t)config->server.stale_routes_age,
@@ -121,8 +122,7 @@ void dataplane_put_to_work(struct supervisor *supervisor)
     refill_keys(supervisor);
     if (supervisor->device.tun.ifindex)
         dataplane_send_host(supervisor);
-    if (supervisor->sockets.data_fd >= 0)
-        dataplane_send_socket(supervisor);
+    dataplane_send_sockets(supervisor);
     paths_set_dataplane(supervisor->paths, child->ipc);
     supervisor->dataplane.path_slot = 0;
     on_path_turn(-1, 0, supervisor);

@@ -3,16 +3,23 @@
 #include "supervisor/paths/paths.h"
 #include "supervisor/supervisor.h"
 
-void dataplane_send_socket(struct supervisor *supervisor)
+void dataplane_send_listener(struct supervisor *supervisor, unsigned listener)
 {
-    struct udp_group group = sockets_udp_group(&supervisor->sockets);
-    struct msg_dp_socket body = {.listener = 0};
+    struct udp_group group = sockets_udp_group(supervisor_sockets(supervisor, listener));
+    struct msg_dp_socket body = {.listener = listener};
 
     ipc_send_message(supervisor->dataplane.child.ipc,
                      &(struct ipc_message){MSG_DP_SOCKET, &body, sizeof(body),
                                            .fds = group.data_fds, .fd_count = group.data_count});
     if (supervisor->paths)
         paths_set_sockets(supervisor->paths, &group);
+}
+
+void dataplane_send_sockets(struct supervisor *supervisor)
+{
+    for (unsigned i = 0; i < MAX_LISTENERS; i++)
+        if (supervisor_sockets(supervisor, i)->data_fd >= 0)
+            dataplane_send_listener(supervisor, i);
 }
 
 // Scripts build firewalls, and count on OpenVPN to pass nothing while they run. A device that is

@@ -25,7 +25,7 @@ static int open_socket(struct supervisor *supervisor, const struct msg_socket_op
 {
     const struct plan *plan = supervisor->device.plan;
     struct ip_addr tunnel = plan ? plan->address4.addr : (struct ip_addr){{0}};
-    struct sockets *sockets = &supervisor->sockets;
+    struct sockets *sockets = supervisor_sockets(supervisor, request->listener);
     bool udp = request->kind == SOCKET_UDP;
     int error = 0;
 
@@ -35,17 +35,18 @@ static int open_socket(struct supervisor *supervisor, const struct msg_socket_op
         // The dataplane must let go of the old socket before its port can be bound again.
         if (udp && sockets->data_fd >= 0) {
             sockets_close(sockets, SOCKET_UDP);
-            dataplane_send_socket(supervisor);
+            dataplane_send_listener(supervisor, request->listener);
         }
         error = sockets_open(sockets, supervisor->config, request, &tunnel);
         if (udp && !error) {
             sockets_add_workers(sockets, supervisor->config, supervisor->dataplane.worker_count);
-            dataplane_send_socket(supervisor);
+            dataplane_send_listener(supervisor, request->listener);
         }
     }
     sockets->held[request->kind].inherited = false;
     if (udp && !error &&
-        paths_prepare(supervisor->paths, &request->local.addr, &request->remote.addr) < 0) {
+        paths_prepare(supervisor->paths, &request->local.addr,
+                      &request->remote.addr) < 0) {
         supervisor_fail(supervisor);
         return -EOPNOTSUPP;
     }
@@ -74,7 +75,7 @@ static void on_socket_open(void *context, struct ipc_message *message)
                "a request for a socket that is not configured"))
         return;
     answer.error = -open_socket(supervisor, request);
-    held = &supervisor->sockets.held[request->kind];
+    held = &supervisor_sockets(supervisor, request->listener)->held[request->kind];
     answer.local = held->local;
     if (supervisor->config->tls.push_peer_info)
         gateway_own_mac(answer.own_mac);
@@ -98,7 +99,7 @@ static void on_socket_close(void *context, struct ipc_message *message)
         return;
     sockets_close(&supervisor->sockets, request->kind);
     if (request->kind == SOCKET_UDP)
-        dataplane_send_socket(supervisor);
+        dataplane_send_listener(supervisor, 0);
 }
 
 void request_resolved(void *supervisor, const struct msg_resolved *answer)
@@ -157,7 +158,8 @@ static void on_device_up(void *context, struct ipc_message *message)
     } else {
         plan = plan_build(config);
     }
-    if (plan && (!plan_is_valid(plan, plan->size) || plan->mtu > supervisor->dataplane.max_mtu)) {
+    if (plan && (!plan_is_valid(plan, plan->size) || plan->mtu > supervisor->dataplane.max_mtu ||
+                 !plan_keeps_to_tables(plan, config))) {
         free(plan);
         plan = NULL;
     }

@@ -79,6 +79,16 @@ static void describe_routes(struct variables *variables, const struct device *de
         set_address(variables, "net_gateway_ipv6", &routes->net_gateway6);
 }
 
+static void describe_redirect(struct variables *variables, unsigned redirect)
+{
+    const char *value = redirect & REDIRECT_BLOCK_LOCAL ? "2" : "1";
+
+    if (redirect & REDIRECT_IPV4)
+        variables_set(variables, "route_redirect_gateway_ipv4", value);
+    if (redirect & REDIRECT_IPV6)
+        variables_set(variables, "route_redirect_gateway_ipv6", value);
+}
+
 void device_describe(const struct supervisor *supervisor, struct variables *variables,
                      const char *context, const char *signal)
 {
@@ -104,6 +114,7 @@ void device_describe(const struct supervisor *supervisor, struct variables *vari
 
         variables_set(variables, "redirect_gateway", plan->redirect && !only_ipv6 ? "1" : "0");
     }
+    describe_redirect(variables, plan->redirect);
     describe_routes(variables, device);
 }
 

@@ -41,7 +41,7 @@ static struct kernel_route for_kernel(const struct route *route)
     return (struct kernel_route){.prefix = route->prefix,
                                  .gateway = route->direct ? (struct ip_addr){{0}} : route->gateway,
                                  .ifindex = route->ifindex,
-                                 .table = RT_TABLE_MAIN,
+                                 .table = route->table ? route->table : RT_TABLE_MAIN,
                                  .metric = claim_on(route).metric,
                                  .protocol = route->outside ? OWN_PROTOCOL : RTPROT_BOOT};
 }
@@ -59,7 +59,8 @@ static int add(struct netlink *netlink, const struct route *route)
 // One outside goes by whatever gateway: another daemon, or a killed one, may have added it.
 static void delete_own(struct netlink *netlink, const struct route *route)
 {
-    struct route any = {.prefix = route->prefix, .metric = route->metric, .outside = true};
+    struct route any = {
+        .prefix = route->prefix, .metric = route->metric, .outside = true, .table = route->table};
     struct kernel_route deleted = for_kernel(route->outside ? &any : route);
 
     route_delete(netlink, &deleted);
@@ -252,7 +253,8 @@ static const char *append_listed(struct routes *routes, const struct routes_sett
     struct route route = {{value_of(setting, &wanted->network, vpn, way), wanted->length},
                           value_of(setting, &wanted->gateway, vpn, way),
                           .metric = wanted->metric,
-                          .listed = true};
+                          .listed = true,
+                          .table = wanted->table};
 
     if (ip_is_v4(&route.prefix.addr) == !!wanted->ipv6 ||
         (wanted->network.kind != ADDRESS_IP && !ip_is_set(&route.prefix.addr)))

@@ -14,6 +14,7 @@ struct route {
     bool outside;           // it does not go through the tunnel, so it would outlast the device
     bool direct;            // only scripts are told of the gateway
     bool installed;
+    uint32_t table; // 0 for the main one
 };
 
 // Plain bytes but for `items`.

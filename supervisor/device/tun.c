@@ -86,11 +86,13 @@ static int add_address(const struct tun *tun, struct netlink *netlink,
                        const struct link_address *address)
 {
     bool has_peer = ip_is_set(&address->peer);
+    struct link_address added = *address;
     int error;
 
     if (!ip_is_set(&address->prefix.addr))
         return 0;
-    error = link_add_address(netlink, address);
+    added.broadcast = !has_peer; // programs that announce themselves look for it
+    error = link_add_address(netlink, &added);
     if (error)
         log_error("ERROR: Cannot give %s the address %s: %s", tun->name,
                   prefix_text(&address->prefix).text, netlink_error(netlink));

@@ -260,6 +260,8 @@ struct udp_group sockets_udp_group(const struct sockets *sockets)
 {
     struct udp_group group = {sockets->held[SOCKET_UDP].fd,
                               sockets->probe_fd,
+                              (int)sockets->held[SOCKET_UDP].request.family,
+                              sockets->held[SOCKET_UDP].local,
                               sockets->data_fd < 0 ? 0 : sockets->more_count + 1,
                               {sockets->data_fd}};
 
@@ -400,6 +402,10 @@ bool sockets_allows(const struct config *config, const struct msg_socket_open *r
 {
     bool port_known = request->local.port == 0;
 
+    if (request->listener &&
+        (!config->server.enabled || request->listener >= config->connections.count ||
+         (request->kind != SOCKET_UDP && request->kind != SOCKET_TCP_LISTEN)))
+        return false;
     if (request->kind == SOCKET_MANAGEMENT)
         return config->management.address;
     if (request->kind >= SOCKET_KIND_COUNT ||

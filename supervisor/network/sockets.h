@@ -3,11 +3,13 @@
 
 #include <stdbool.h>
 
+#include "common/listeners.h"
 #include "common/messages/msg_control.h"
 #include "supervisor/network/udp_group.h"
 
 struct config;
 
+// Those of one listener; the first has the other kinds too.
 // An upgrade hands over the members that state/state.proto names.
 struct sockets {
     struct held_socket {

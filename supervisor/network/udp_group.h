@@ -7,6 +7,8 @@
 struct udp_group {
     int control_fd;
     int probe_fd; // nothing is steered to it
+    int family;
+    struct endpoint local; // as bound
     unsigned data_count;
     int data_fds[MAX_WORKERS]; // on a server, a peer's packets come to number peer-id % data_count
 };

@@ -58,7 +58,7 @@ static struct msg_peer_path *grant(struct grants *grants, const struct peer_path
 
     *item = (struct msg_peer_path){.peer = peer->ref,
                                    .remote = peer->remote,
-                                   .local = peer->local.addr,
+                                   .local = peer->local,
                                    .hop = peer->hop,
                                    .style = peer->probe.style,
                                    .ports = peer->inspection.ports,

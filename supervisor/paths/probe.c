@@ -49,9 +49,11 @@ static int send_empty(int fd, int family, const struct endpoint *local,
                             .msg_control = control};
 
     if (ip_is_v4(&local->addr)) {
-        *item = (struct cmsghdr){CMSG_LEN(sizeof(struct in_pktinfo)), IPPROTO_IP, IP_PKTINFO};
-        memcpy(CMSG_DATA(item) + offsetof(struct in_pktinfo, ipi_spec_dst), ip_bytes(&local->addr),
-               sizeof(struct in_addr));
+        struct in_pktinfo info = {.ipi_ifindex = (int)local->scope};
+
+        *item = (struct cmsghdr){CMSG_LEN(sizeof(info)), IPPROTO_IP, IP_PKTINFO};
+        memcpy(&info.ipi_spec_dst, ip_bytes(&local->addr), sizeof(info.ipi_spec_dst));
+        memcpy(CMSG_DATA(item), &info, sizeof(info));
     } else {
         struct in6_pktinfo info = {.ipi6_ifindex = local->scope};
 

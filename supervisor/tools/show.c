@@ -110,8 +110,8 @@ int tool_show_gateway(const struct config *config)
     struct kernel_route route;
     struct netlink *netlink;
 
-    if (arguments->count > 0 && (ip_parse(&target, arguments->items[0]) < 0 || ip_is_v4(&target))) {
-        log_error("'%s' is not an IPv6 address", arguments->items[0]);
+    if (arguments->count > 0 && ip_parse(&target, arguments->items[0]) < 0) {
+        log_error("'%s' is not an IP address", arguments->items[0]);
         return 1;
     }
     netlink = netlink_open(NETLINK_ROUTE);
@@ -119,7 +119,12 @@ int tool_show_gateway(const struct config *config)
         log_error("cannot ask the kernel for its routes: %s", strerror(errno));
         return 1;
     }
-    gateway_find(netlink, AF_INET, 0, 0, &route);
+    if (ip_is_v4(&target)) {
+        route_look_up(netlink, &(struct route_question){.to.addr = target}, &route);
+        target = (struct ip_addr){{0}};
+    } else {
+        gateway_find(netlink, AF_INET, 0, 0, &route);
+    }
     show_gateway(netlink, "ROUTE_GATEWAY", &route);
     route_look_up(netlink, &(struct route_question){.to.addr = target}, &route);
     show_gateway(netlink, "ROUTE6_GATEWAY", &route);

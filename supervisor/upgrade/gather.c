@@ -111,18 +111,25 @@ static void pass_on(int fd)
         fcntl(fd, F_SETFD, 0);
 }
 
+static void pass_sockets_on(const struct sockets *sockets)
+{
+    pass_on(sockets->data_fd);
+    pass_on(sockets->probe_fd);
+    for (unsigned i = 0; i < sockets->more_count; i++)
+        pass_on(sockets->more_fds[i]);
+    for (int kind = 0; kind < SOCKET_KIND_COUNT; kind++)
+        pass_on(sockets->held[kind].fd);
+}
+
 static void pass_descriptors_on(const struct handed_state *state)
 {
-    pass_on(state->sockets.data_fd);
-    pass_on(state->sockets.probe_fd);
-    for (unsigned i = 0; i < state->sockets.more_count; i++)
-        pass_on(state->sockets.more_fds[i]);
+    pass_sockets_on(&state->sockets);
+    for (unsigned i = 0; i < state->more_socket_count; i++)
+        pass_sockets_on(&state->more_sockets[i]);
     pass_on(state->hooks_process.channel);
     pass_on(state->hooks_process.output);
     pass_on(state->dataplane.process.channel);
     pass_on(state->dataplane.process.output);
-    for (int kind = 0; kind < SOCKET_KIND_COUNT; kind++)
-        pass_on(state->sockets.held[kind].fd);
     for (unsigned i = 0; i < state->device.tun.queue_count; i++)
         pass_on(state->device.tun.queues[i]);
     for (size_t i = 0; i < state->stored_count; i++)
@@ -144,6 +151,8 @@ int gather_state(struct codec_memory *memory, struct handed_state *state,
     state->keys_sealed = supervisor->dataplane.keys_sealed;
     state->drain = supervisor->process->drain;
     state->sockets = supervisor->sockets;
+    state->more_socket_count = config_listeners(supervisor->config) - 1;
+    memcpy(state->more_sockets, supervisor->more_sockets, sizeof(state->more_sockets));
     state->hooks_process = child_keep(&supervisor->scripts.child);
     state->dataplane = (struct handed_dataplane){child_keep(&supervisor->dataplane.child),
                                                  supervisor->upgrade.overlap.tally};

@@ -59,6 +59,7 @@ static const struct codec_field plan_route_fields[] = {
     {"ipv6", CODEC_NUMBER, AT(ipv6)},
     {"length", CODEC_NUMBER, AT(length)},
     {"metric", CODEC_NUMBER, AT(metric)},
+    {"table", CODEC_NUMBER, AT(table)},
     {0},
 };
 #undef STRUCT
@@ -92,6 +93,7 @@ static const struct codec_field route_fields[] = {
     {"outside", CODEC_NUMBER, AT(outside)},
     {"direct", CODEC_NUMBER, AT(direct)},
     {"installed", CODEC_NUMBER, AT(installed)},
+    {"table", CODEC_NUMBER, AT(table)},
     {0},
 };
 #undef STRUCT
@@ -339,6 +341,9 @@ static const struct codec_field handover_fields[] = {
     {"drain_clients", CODEC_NUMBER, AT(drain.clients)},
     {"drain_done", CODEC_NUMBER, AT(drain.done)},
     {"sockets", CODEC_MESSAGE, AT(sockets), .fields = sockets_fields},
+    {"more_sockets", CODEC_MESSAGE, COUNTED(more_sockets, more_socket_count),
+     .fields = sockets_fields},
+    {"listeners", CODEC_NUMBER, AT(listeners)},
     {"device", CODEC_MESSAGE, AT(device), .fields = device_fields},
     {"ports", CODEC_MESSAGE, COUNTED(paths.ports, paths.count), .fields = port_fields},
     {"stored", CODEC_MESSAGE, LIST(stored, stored_count), .fields = stored_fields},

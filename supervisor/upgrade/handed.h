@@ -30,6 +30,7 @@ struct handed_route {
     struct handed_address network, gateway;
     uint32_t ipv6, length;
     int32_t metric;
+    uint32_t table;
 };
 
 struct handed_plan {
@@ -98,7 +99,8 @@ struct handed_state {
     uint32_t last_generation, last_stream;
     bool keys_sealed;
     struct drain drain;
-    struct sockets sockets;
+    struct sockets sockets, more_sockets[MAX_LISTENERS - 1];
+    unsigned more_socket_count, listeners;
     struct handed_device device;
     struct paths_kept paths;
     struct handed_entry *stored;

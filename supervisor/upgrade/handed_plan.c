@@ -21,8 +21,11 @@ struct handed_plan *plan_to_handed(struct codec_memory *memory, const struct pla
         const struct plan_route *route = &plan->routes[i];
 
         routes[i] = (struct handed_route){address_to_handed(plan, &route->network),
-                                          address_to_handed(plan, &route->gateway), route->ipv6,
-                                          route->length, route->metric};
+                                          address_to_handed(plan, &route->gateway),
+                                          route->ipv6,
+                                          route->length,
+                                          route->metric,
+                                          route->table};
     }
     handed->fixed = *plan;
     handed->gateway4 = address_to_handed(plan, &plan->gateway4);
@@ -74,7 +77,7 @@ struct plan *plan_from_handed(const struct handed_plan *handed)
         const struct handed_route *from = &handed->routes[i];
         struct plan_route *to = &plan->routes[i];
 
-        *to = (struct plan_route){.ipv6 = from->ipv6, from->length, from->metric};
+        *to = (struct plan_route){.ipv6 = from->ipv6, from->length, from->metric, from->table};
         to->network = address_from_handed(plan, &from->network);
         to->gateway = address_from_handed(plan, &from->gateway);
     }

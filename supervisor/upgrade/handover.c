@@ -41,6 +41,7 @@ static int write_state(int fd, struct codec_memory *memory, struct handed_state 
                                                store->inputs.count};
         state->hooks_channel = supervisor->scripts.relay ? HOOKS_CHANNEL_VERSION : 0;
         state->export_channel = EXPORT_CHANNEL_VERSION;
+        state->listeners = config_listeners(supervisor->config);
         error = codec_encode(memory, &handover_format, state, &bytes);
     }
     if (!error)
@@ -149,7 +150,8 @@ int handover_open(struct handover *handover, int fd, struct config **config)
         return -EPROTONOSUPPORT;
     if (state->export_channel && state->export_channel != EXPORT_CHANNEL_VERSION)
         return -ENOPROTOOPT;
-    return read_config(&state->config, config);
+    error = read_config(&state->config, config);
+    return !error && state->listeners != config_listeners(*config) ? -EADDRINUSE : error;
 }
 
 void handover_close(struct handover *handover)

@@ -120,6 +120,8 @@ int restore_state(struct supervisor *supervisor, const struct handed_state *stat
     supervisor->dataplane.keys_sealed = state->keys_sealed;
     supervisor->process->drain = state->drain;
     supervisor->sockets = state->sockets;
+    for (unsigned i = 0; i < state->more_socket_count; i++)
+        supervisor->more_sockets[i] = state->more_sockets[i];
     if (!error)
         error = restore_totals(supervisor, &state->totals);
     for (size_t i = 0; i < state->stored_count && !error; i++) {

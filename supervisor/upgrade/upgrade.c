@@ -229,6 +229,9 @@ int upgrade_answer_trial(const char *folder, const struct config *config, int er
     else if (error == -ENOPROTOOPT)
         log_error(
             "it cannot talk to the running penstock-dataplane, so only a restart can move to it");
+    else if (error == -EADDRINUSE)
+        log_error("it would listen on every `local` line, and the running version took only the "
+                  "last, so only a restart can move to it");
     else if (error && config)
         config_log_messages(config);
     else if (error)
@@ -273,10 +276,12 @@ int upgrade_resume(struct supervisor *supervisor, struct handover *handover)
     // reader.
     supervisor->dataplane.worker_count =
         MAX(supervisor->dataplane.worker_count, supervisor->device.tun.queue_count);
-    supervisor->dataplane.worker_count =
-        MAX(supervisor->dataplane.worker_count, supervisor->sockets.more_count + 1);
-    sockets_add_workers(&supervisor->sockets, supervisor->config,
-                        supervisor->dataplane.worker_count);
+    for (unsigned i = 0; i < MAX_LISTENERS; i++)
+        supervisor->dataplane.worker_count = MAX(supervisor->dataplane.worker_count,
+                                                 supervisor_sockets(supervisor, i)->more_count + 1);
+    for (unsigned i = 0; i < MAX_LISTENERS; i++)
+        sockets_add_workers(supervisor_sockets(supervisor, i), supervisor->config,
+                            supervisor->dataplane.worker_count);
     if (supervisor_map_counters(supervisor) < 0 ||
         dataplane_open_paths(supervisor, &handover->paths) < 0)
         return -EINVAL;

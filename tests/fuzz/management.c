@@ -81,7 +81,7 @@ static void on_text(void *arg, const char *text)
 
 static void on_password(void *arg, const char *username, const char *password)
 {
-    management_ask_password(&management, username, false, password, true, on_password, arg);
+    management_ask_password(&management, username, ASK_ECHO, password, on_password, arg);
 }
 
 static void on_remote(void *arg, unsigned skip, const char *host, uint16_t port)
@@ -107,7 +107,7 @@ static void ask(unsigned which)
     if (which & 16)
         management_ask_string(&management, "a", "", on_text, NULL);
     if (which & 32)
-        management_ask_password(&management, "a", true, NULL, false, on_password, NULL);
+        management_ask_password(&management, "a", ASK_USERNAME, NULL, on_password, NULL);
 }
 
 static void check_output(struct evbuffer *out)

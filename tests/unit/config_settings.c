@@ -185,7 +185,7 @@ static void weak_ciphers_are_used_only_when_asked_for(void **state)
 static void contradictions_are_refused(void **state)
 {
     static const char *const cases[][2] = {
-        {TEXT_KEYS "client\nremote a", "there is no 'dev tun'"},
+        {TEXT_KEYS "client\nremote a\ndev vpn", "add dev-type"},
         {"dev tun\nifconfig 10.0.0.1 10.0.0.2", "no tunnel without keys"},
         {TEXT_SERVER "client", "a server cannot have client"},
         {TEXT_SERVER "server 10.8.0.1 255.255.255.0", "10.8.0.0 is"},

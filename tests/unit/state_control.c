@@ -159,8 +159,12 @@ static void test_tunnel_samples_load_whole(void **state)
 
 static void test_client_samples_load_whole(void **state)
 {
-    for (int version = 1; version <= NEWEST_SAMPLE; version++)
-        check_client(sample_load(version, &client_format, sizeof(struct client_record)));
+    for (int version = 1; version <= NEWEST_SAMPLE; version++) {
+        const struct client_record *it = sample_load(version, &client_format, sizeof(*it));
+
+        check_client(it);
+        assert_int_equal(it->is_renamed, version >= 2);
+    }
 }
 
 static void test_client_ids_samples_load_whole(void **state)

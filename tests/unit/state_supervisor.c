@@ -400,6 +400,17 @@ static void check_running_dataplane(const struct handed_state *it, bool runs)
     assert_int_equal(it->dataplane.tally.totals, runs ? 607 : -1);
 }
 
+static void check_listeners_and_tables(const struct handed_state *it, bool known)
+{
+    assert_int_equal(it->listeners, known ? 2 : 1);
+    assert_int_equal(it->more_socket_count, known);
+    if (known)
+        check_sockets(&it->more_sockets[0]);
+    assert_int_equal(it->device.plan->routes[0].table, known ? 701 : 0);
+    assert_int_equal(it->device.routes.items[0].table, known ? 702 : 0);
+    assert_int_equal(it->device.routes.pin.table, known ? 703 : 0);
+}
+
 static void test_handover_samples_load_whole(void **state)
 {
     for (int version = 1; version <= NEWEST_SAMPLE; version++) {
@@ -407,6 +418,7 @@ static void test_handover_samples_load_whole(void **state)
 
         check_handover(it);
         check_running_dataplane(it, version >= 2);
+        check_listeners_and_tables(it, version >= 2);
         assert_int_equal(it->sockets.more_count, version >= 2 ? 2 : 0);
         for (unsigned i = 0; i < it->sockets.more_count; i++)
             assert_int_equal(it->sockets.more_fds[i], 501 + i);

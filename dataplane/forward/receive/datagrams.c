@@ -34,6 +34,8 @@ static void take_datagram(struct worker *worker, const struct datagram *datagram
     const struct peer *peer;
     bool by_address;
 
+    if (dataplane.settings.same_interface)
+        origin.local.scope = datagram->ifindex;
     if (!mbuf->data_len) {
         packet_free(mbuf); // a peer's probe
         return;

@@ -33,8 +33,7 @@ static inline bool identify(const uint8_t *payload, unsigned length, const struc
 static inline bool is_home(const struct peer *peer, const struct origin *origin)
 {
     return endpoint_equal(&origin->remote, &peer->settings.remote) &&
-           ip_equal(&origin->local.addr, &peer->settings.local.addr) &&
-           origin->local.port == peer->settings.local.port;
+           endpoint_equal(&origin->local, &peer->settings.local);
 }
 
 // Takes a data packet that may have come from anywhere.

@@ -251,7 +251,7 @@ def test_it_can_call_its_client_and_ends_with_it(lab):
         listener.settimeout(30)
         server = lab.server(PENSTOCK, host, LISTEN + "management-client")
         with listener.accept()[0] as connection:
-            assert connection.recv(99).startswith(b">INFO:OpenVPN Management Interface Version 5")
+            assert connection.recv(99).startswith(b">INFO:OpenVPN Management Interface Version ")
     assert server.wait() == 0
 
 
