@@ -20,13 +20,16 @@ INPUT = "/proc/self/fd/0"
 # With a /run of its own, a `penstockctl` without --pid still finds only the host's real daemon.
 OWN_RUN = ["unshare", "--mount", "sh", "-ec", 'mount -n -t tmpfs run /run; exec "$@"', "sh"]
 
-# Unloading a module deletes its devices, so one that anybody has come to use is left loaded.
+# Takes a kind of device, its module, and those that came with it. Unloading a module deletes its
+# devices, so one that anybody has come to use is left loaded.
 UNLOAD = """
+kind=$1
+shift
 for try in 1 2 3 4 5; do
     {
-        for pid in $(lsns -n -t net -o PID); do nsenter -t "$pid" -n ip link show type "$2"; done
-        ip -all netns exec ip link show type "$2"
-    } | grep -q " mtu " || { modprobe -r "$1" && break; }
+        for pid in $(lsns -n -t net -o PID); do nsenter -t "$pid" -n ip link show type "$kind"; done
+        ip -all netns exec ip link show type "$kind"
+    } | grep -q " mtu " || { rmmod "$@"; [ -d "/sys/module/$1" ] || break; }
     sleep 1
 done
 """
@@ -60,7 +63,11 @@ def how_to_open(plan: Plan) -> str:
 
 def _load_module(host: Host, module: str, kind: str) -> None:
     if not host.has_loaded(module):
-        host.remote.ask("on_release", UNLOAD, [module, kind])
+        steps = host.remote.run("modprobe", "--show-depends", module).out
+        needed = dict.fromkeys(name.replace("-", "_")
+                               for name in re.findall(r"^insmod .*/([\w-]+)\.ko", steps, re.M))
+        host.remote.ask("on_release", UNLOAD, [kind, *(name for name in reversed(needed)
+                                                       if not host.has_loaded(name))])
         host.remote.run("modprobe", module)
 
 
