@@ -38,6 +38,7 @@ const struct counter_name drop_names[DROP_COUNT] = {
     [DROP_HOST] = {"host", "the TUN or TAP device is absent or refused it"},
     [DROP_SHAPER] = {"shaper", "over the shaper's rate"},
     [DROP_CONTROL_BUSY] = {"control_busy", "meant for the control process, which is behind"},
+    [DROP_QUEUE] = {"queue", "its flow from the tunnel device had too much waiting"},
 };
 
 const char *const way_names[WAY_COUNT] = {

@@ -45,6 +45,7 @@ enum drop {
     DROP_HOST,
     DROP_SHAPER,
     DROP_CONTROL_BUSY,
+    DROP_QUEUE,
     DROP_COUNT,
 };
 

@@ -53,6 +53,8 @@ static int adopt(uint32_t id, struct stream *stream)
         stream_close(stream);
         return -ENOSPC;
     }
+    if (!dataplane.settings.server)
+        stream_set_paced(stream);
     connection->id = id;
     connection->stream = stream;
     connection->worker =

@@ -58,9 +58,9 @@ void connection_command(struct worker *worker, const struct handoff_item *item)
         packet_free(item->mbuf);
 }
 
-bool connection_is_congested(uint32_t id)
+size_t connection_room(uint32_t id)
 {
     const struct connection *connection = connection_find_open(id);
 
-    return connection && stream_backlog(connection->stream) > STREAM_CONGESTED;
+    return connection ? stream_room(connection->stream) : SIZE_MAX;
 }

@@ -39,5 +39,5 @@ void connection_send(struct worker *worker, uint32_t id, struct rte_mbuf *const 
                      unsigned count);
 // Takes ITEM_STREAM_PACKET and ITEM_STREAM_END from the main thread.
 void connection_command(struct worker *worker, const struct handoff_item *item);
-// Whether this worker's stream has so much waiting that more would only be dropped.
-bool connection_is_congested(uint32_t id);
+// As stream_room(), for this worker's stream. One that has ended has room for anything.
+size_t connection_room(uint32_t id);

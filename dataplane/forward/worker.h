@@ -89,7 +89,9 @@ struct worker {
     struct compressor *compressor;
     struct fragment_table *fragments;
     struct host_writer *writer;
-    uint8_t *host_buffer;
+    struct backlog *backlog;
+    uint64_t backlog_ns;     // when that was last in use, or 0 once it is trimmed
+    uint64_t host_behind_ns; // since when it has been leaving large reads in the device, or 0
     struct {
         uint8_t *bytes;
         size_t size;

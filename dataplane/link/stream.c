@@ -1,7 +1,7 @@
 #include "dataplane/link/stream.h"
 
+#include <linux/tcp.h>
 #include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -12,9 +12,14 @@
 #define LENGTH_SIZE 2
 #define INPUT_SIZE (192 * KB)
 
-// The kernel's own buffer grows to cover the round trip. Ours is the queue in front of it, which
-// the TCP connections inside the tunnel need in order to keep a long link full.
+// The TCP connections inside the tunnel need about a round trip of queue to keep a link full, and
+// any more is only delay. So that much may wait here, and half as much unsent in the kernel.
 #define DATA_LIMIT (1024 * KB)
+#define LEAST_GOAL (32 * KB)
+#define LEAST_ROUND_TRIP_US 10000
+#define REVIEW_MS 50
+#define REVIEW_BYTES (8 * KB) // so that a quiet stream is spared the system call
+#define ROOM_MAX (256 * KB)
 #define CONTROL_RESERVE (256 * KB)
 #define OUTPUT_SIZE (2 * (DATA_LIMIT + CONTROL_RESERVE))
 
@@ -37,7 +42,16 @@ struct stream {
     int fd;
     int error; // from writing
     bool exported;
+    bool paced;
+    bool full; // the kernel did not take all of the last write
     size_t borrowed;
+    size_t goal; // of the bytes that wait
+    size_t unsent_limit;
+    size_t written; // since the goal was reviewed
+    uint64_t reviewed_ms;
+    unsigned packet_limit; // or 0
+    unsigned packets;      // that wait, whole or in part
+    size_t front_end;      // how far into the output the first of them reaches, or 0 if not known
     struct buffer input, output;
 };
 
@@ -85,10 +99,82 @@ int stream_open(struct stream **stream, int fd)
     // Writes are batched here already, so Nagle's algorithm could only add delay.
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
     opened->fd = fd;
+    opened->goal = DATA_LIMIT;
+    opened->unsent_limit = SIZE_MAX;
     opened->input.bytes = bytes;
     opened->output.bytes = bytes + INPUT_SIZE;
     *stream = opened;
     return 0;
+}
+
+void stream_limit_packets(struct stream *stream, unsigned packets)
+{
+    stream->packet_limit = packets;
+}
+
+void stream_set_paced(struct stream *stream)
+{
+    stream->paced = true;
+}
+
+// 0 is the host's default.
+static void limit_unsent(struct stream *stream, size_t limit)
+{
+    if (limit != stream->unsent_limit)
+        setsockopt(stream->fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){(int)limit}, sizeof(int));
+    stream->unsent_limit = limit;
+}
+
+// Gives the kernel as much as it can hold, before the stream is let go.
+static int flush_last(struct stream *stream)
+{
+    stream->reviewed_ms = clock_ms();
+    limit_unsent(stream, 0);
+    return stream_flush(stream);
+}
+
+// The goal rises at once and falls slowly, since one loss can spoil a sample of the rate.
+static void review_goal(struct stream *stream)
+{
+    uint64_t now_ms = clock_ms(), goal;
+    struct tcp_info info = {0};
+
+    if (now_ms < stream->reviewed_ms + REVIEW_MS ||
+        getsockopt(stream->fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof(info)}) < 0 ||
+        !info.tcpi_delivery_rate)
+        return;
+    stream->reviewed_ms = now_ms;
+    stream->written = 0;
+    goal = info.tcpi_delivery_rate / 1000 *
+           RTE_MAX(info.tcpi_min_rtt, (uint32_t)LEAST_ROUND_TRIP_US) / 1000;
+    if (info.tcpi_snd_cwnd < info.tcpi_snd_ssthresh && !info.tcpi_total_retrans)
+        goal *= 4; // in slow start, the rate is far below what it is about to be
+    goal = RTE_MAX(goal, info.tcpi_delivery_rate_app_limited ? stream->goal : stream->goal / 4 * 3);
+    stream->goal = RTE_MIN(RTE_MAX(goal, LEAST_GOAL), DATA_LIMIT);
+    limit_unsent(stream, stream->goal < DATA_LIMIT ? stream->goal / 2 : 0);
+}
+
+// Takes bytes that have been written off the front of the output.
+static void consume(struct stream *stream, size_t size)
+{
+    struct buffer *output = &stream->output;
+
+    if (size == buffer_size(output)) {
+        stream->packets = stream->front_end = 0;
+    } else {
+        for (;; stream->packets--) {
+            size_t end = stream->front_end;
+
+            if (end == 0)
+                end = LENGTH_SIZE + load_be16(output->bytes + output->start);
+            stream->front_end = end > size ? end - size : 0;
+            if (end > size)
+                break;
+            output->start += end;
+            size -= end;
+        }
+    }
+    output->start += size;
 }
 
 static void settle_budget(struct stream *stream)
@@ -105,7 +191,7 @@ void stream_close(struct stream *stream)
 {
     if (!stream)
         return;
-    stream_flush(stream);
+    flush_last(stream);
     // Closing with unread input resets the connection, which would lose those last packets.
     if (!stream->exported)
         recv(stream->fd, stream->input.bytes, INPUT_SIZE, MSG_DONTWAIT | MSG_TRUNC);
@@ -119,7 +205,7 @@ void stream_close(struct stream *stream)
 int stream_export(struct stream *stream, uint8_t *to, size_t room)
 {
     struct buffer *input = &stream->input, *output = &stream->output;
-    int error = stream_flush(stream);
+    int error = flush_last(stream);
     size_t unread = buffer_size(input), size = sizeof(uint32_t) + unread + buffer_size(output);
 
     if (error && error != -EAGAIN)
@@ -144,6 +230,8 @@ int stream_resume(struct stream *stream, const uint8_t *exported, size_t size)
     memcpy(stream->input.bytes, exported + sizeof(uint32_t), stream->input.end);
     memcpy(stream->output.bytes, exported + sizeof(uint32_t) + stream->input.end,
            stream->output.end);
+    stream->front_end = stream->output.end; // it may start in the middle of a packet
+    stream->packets = stream->output.end > 0;
     stream_flush(stream); // the rest goes with the next packet
     return 0;
 }
@@ -215,36 +303,52 @@ int stream_receive(struct stream *stream, struct rte_mbuf **packets, unsigned ma
     return count > 0 ? (int)count : size;
 }
 
-static bool append(struct stream *stream, const void *packet, size_t size, size_t limit,
+// One packet always fits in an empty buffer. buffer_tidy() keeps `start` below the backlog, so
+// twice the limit is room enough.
+static bool fits(const struct stream *stream, size_t size, size_t limit)
+{
+    size_t backlog = stream_backlog(stream);
+
+    return !stream->error && (!backlog || backlog + LENGTH_SIZE + size <= limit);
+}
+
+static bool data_fits(const struct stream *stream, size_t size, size_t limit)
+{
+    return fits(stream, size, limit) &&
+           (!stream->packet_limit || stream->packets < stream->packet_limit);
+}
+
+static void append(struct stream *stream, const void *packet, size_t size,
                    struct worker_counters *counters)
 {
     struct buffer *output = &stream->output;
 
-    // One packet always fits in an empty buffer. buffer_tidy() keeps `start` below the backlog, so
-    // twice the limit is room enough.
-    if (stream->error ||
-        (buffer_size(output) && buffer_size(output) + LENGTH_SIZE + size > limit)) {
-        counter_add(&counters->drops[DROP_STREAM_FULL], 1);
-        return false;
-    }
+    stream->packets++;
     store_be16(output->bytes + output->end, (uint16_t)size);
     memcpy(output->bytes + output->end + LENGTH_SIZE, packet, size);
     output->end += LENGTH_SIZE + size;
     traffic_add(&counters->sent[WAY_STREAM], 1, size);
-    return true;
 }
 
 void stream_send(struct stream *stream, struct rte_mbuf *const *packets, unsigned count,
                  struct worker_counters *counters)
 {
     bool may_borrow = atomic_load_explicit(&all_borrowed, memory_order_relaxed) < SHARED_BUDGET;
+    size_t limit = stream->paced ? DATA_LIMIT : RTE_MAX(stream->goal, ALLOWANCE);
 
-    // A healthy stream must not lose packets because others have spent the budget.
     if (!may_borrow)
-        stream_flush(stream);
-    for (unsigned i = 0; i < count; i++)
-        append(stream, packet_data(packets[i]), packets[i]->data_len,
-               may_borrow ? DATA_LIMIT : 2 * ALLOWANCE, counters);
+        limit = RTE_MIN(limit, 2 * ALLOWANCE);
+    for (unsigned i = 0; i < count; i++) {
+        size_t size = packets[i]->data_len;
+
+        // Only what the kernel refuses counts against the limit.
+        if (!stream->full && !data_fits(stream, size, limit))
+            stream_flush(stream);
+        if (data_fits(stream, size, limit))
+            append(stream, packet_data(packets[i]), size, counters);
+        else
+            counter_add(&counters->drops[DROP_STREAM_FULL], 1);
+    }
     settle_budget(stream);
     packet_free_bulk(packets, count);
 }
@@ -254,7 +358,12 @@ int stream_send_control(struct stream *stream, const void *packet, size_t size,
 {
     if (size == 0 || size > UINT16_MAX)
         return -EMSGSIZE;
-    return append(stream, packet, size, DATA_LIMIT + CONTROL_RESERVE, counters) ? 0 : -ENOBUFS;
+    if (!fits(stream, size, DATA_LIMIT + CONTROL_RESERVE)) {
+        counter_add(&counters->drops[DROP_STREAM_FULL], 1);
+        return -ENOBUFS;
+    }
+    append(stream, packet, size, counters);
+    return 0;
 }
 
 int stream_flush(struct stream *stream)
@@ -268,17 +377,28 @@ int stream_flush(struct stream *stream)
                         MSG_DONTWAIT | MSG_NOSIGNAL);
 
     if (size >= 0) {
-        output->start += (size_t)size;
+        consume(stream, (size_t)size);
+        stream->written += (size_t)size;
     } else if (errno != EAGAIN && errno != EINTR && errno != ENOBUFS && errno != ENOMEM) {
         stream->error = -errno;
-        output->start = output->end;
+        consume(stream, buffer_size(output));
     }
+    stream->full = buffer_size(output) > 0;
+    if (stream->written >= REVIEW_BYTES && !stream->packet_limit)
+        review_goal(stream);
     buffer_tidy(output);
     settle_budget(stream);
-    return buffer_size(output) > 0 ? -EAGAIN : stream->error;
+    return stream->full ? -EAGAIN : stream->error;
 }
 
 size_t stream_backlog(const struct stream *stream)
 {
     return buffer_size(&stream->output);
+}
+
+size_t stream_room(const struct stream *stream)
+{
+    size_t most = RTE_MIN(stream->goal, ROOM_MAX), backlog = stream_backlog(stream);
+
+    return backlog < most ? most - backlog : 0;
 }

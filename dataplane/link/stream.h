@@ -14,6 +14,13 @@ struct stream;
 // Owns `fd`, even if it fails. Returns 0 or a negative errno.
 int stream_open(struct stream **stream, int fd);
 
+// By default, the data that may wait follows the link's rate and round trip. This makes it a number
+// of packets instead, behind all that the kernel's own buffer takes, as OpenVPN's tcp-queue-limit
+// does.
+void stream_limit_packets(struct stream *stream, unsigned packets);
+// For an end that keeps to stream_room(), so that nothing needs dropping here.
+void stream_set_paced(struct stream *stream);
+
 // Gives the kernel what it will take of anything queued, and closes the socket.
 void stream_close(struct stream *stream);
 
@@ -45,7 +52,8 @@ int stream_send_control(struct stream *stream, const void *packet, size_t size,
 // -EAGAIN if it must be called again once the descriptor is writable, or the socket's error.
 int stream_flush(struct stream *stream);
 
-// The bytes that wait to be written. Above STREAM_CONGESTED, an end with a single peer does better
-// to stop reading from the host than to have packets dropped here.
-#define STREAM_CONGESTED (128 * 1024)
+// The bytes that wait to be written.
 size_t stream_backlog(const struct stream *stream);
+// The bytes worth adding to them. An end with a single peer does better to leave the rest with the
+// host than to have it wait here.
+size_t stream_room(const struct stream *stream);

@@ -22,7 +22,6 @@
 #include "dataplane/forward/send/held.h"
 #include "dataplane/forward/send/shaper.h"
 #include "dataplane/forward/share/convoy.h"
-#include "dataplane/host/segment.h"
 #include "dataplane/link/port.h"
 #include "dataplane/shared/board.h"
 #include "dataplane/workers/sharing.h"
@@ -52,23 +51,29 @@ static void refresh_devices(struct worker *worker, struct waiting *waiting)
         egress_release_held(worker);
 }
 
-// Leaving packets in the TUN queue slows TCP senders down more gently than dropping them here.
+// The host's packets then wait in fair queues, and not in the rings and buffers that follow those.
 static bool is_congested(const struct worker *worker, unsigned port_backlog)
 {
-    const struct peer *only = dataplane.settings.server ? NULL : peer_in_slot(0);
-
     if (worker->offering && port_backlog)
         port_backlog += convoy_packets(worker->convoy, CONVOY_SEAL);
     if (port_backlog > PORT_CONGESTED)
-        return true;
-    if (only && only->stream && only->sender == worker->index &&
-        connection_is_congested(only->stream))
         return true;
     for (unsigned to = 0; to < dataplane.settings.worker_count; to++)
         if (to != worker->index &&
             handoff_room(dataplane.handoff, worker->index, to) < HANDOFF_RESERVE)
             return true;
     return false;
+}
+
+// In bytes.
+static size_t room_for_host(const struct worker *worker, unsigned port_backlog)
+{
+    const struct peer *only = dataplane.settings.server ? NULL : peer_in_slot(0);
+
+    if (is_congested(worker, port_backlog))
+        return 0;
+    return only && only->stream && only->sender == worker->index ? connection_room(only->stream)
+                                                                 : SIZE_MAX;
 }
 
 static unsigned serve_ports(struct worker *worker, struct waiting *waiting)
@@ -123,9 +128,11 @@ static unsigned run_round(struct worker *worker, struct waiting *waiting)
     for (uint32_t left = waiting->ports; left; left &= left - 1)
         backlog += port_flush(devices->ports[__builtin_ctz(left)], worker->index, worker->counters);
     waiting->host_held = false;
-    if (worker->host_ready && worker->index < devices->host_readers) {
-        waiting->host_held = is_congested(worker, backlog);
-        count = waiting->host_held ? 0 : host_reads_take(worker);
+    if (host_reads_are_due(worker)) {
+        size_t room = room_for_host(worker, backlog);
+
+        waiting->host_held = room == 0;
+        count = host_reads_take(worker, room);
         if (count)
             ingress_finish(worker);
         packets += count;
@@ -184,7 +191,7 @@ static void worker_free(struct worker *worker)
         fragment_table_free(worker->fragments);
     if (worker->writer)
         host_writer_free(worker->writer);
-    free(worker->host_buffer);
+    backlog_free(worker->backlog);
     free(worker->held.bytes);
     free(worker->shaped.peers);
     free(worker);
@@ -203,11 +210,11 @@ static struct worker *worker_new(unsigned index, unsigned others)
     worker->convoy = others ? convoy_new(worker, others, inbound_deliver, egress_sealed) : NULL;
     worker->compressor = compressor_new();
     worker->fragments = fragment_table_new(payload_max());
-    worker->host_buffer = malloc(sizeof(struct virtio_net_hdr) + SEGMENT_READ_MAX);
+    worker->backlog = backlog_new(dataplane.settings.tap, (uint32_t)clock_ns());
     worker->held.bytes = malloc(HELD_SIZE);
     worker->shaped.peers = calloc(dataplane.settings.max_peers + 1, sizeof(struct peer_ref));
     if (worker->stream_poll >= 0 && worker->crypto && worker->compressor && worker->fragments &&
-        worker->host_buffer && worker->held.bytes && worker->shaped.peers &&
+        worker->backlog && worker->held.bytes && worker->shaped.peers &&
         (worker->convoy || !others) &&
         getrandom(&worker->fragment_id, sizeof(worker->fragment_id), 0) > 0)
         return worker;

@@ -17,13 +17,13 @@ from penstock_bench import chart
 from penstock_bench.options import between
 from penstock_bench.survey import describe_cpu
 
-from . import before, crowds, maintenance, packets, pipeline, pktgen, streams
+from . import before, crowds, delays, maintenance, packets, pipeline, pktgen, streams
 from .results import Bench
 
 ROWS: dict[str, Callable[[Bench, Lab], None]] = {
     row.__name__.replace("_", "-"): row for row in (
         streams.tun, streams.tap, streams.queues, packets.bypass, pipeline.pipeline,
-        packets.small, streams.cpu,
+        streams.wire, packets.small, streams.cpu, delays.fairness, delays.slow_tcp,
         streams.latency, streams.idle, streams.formats, streams.long_link, streams.shaper,
         crowds.scale, crowds.flood, maintenance.maintenance,
         pktgen.pktgen, before.before_stream, before.before_core,

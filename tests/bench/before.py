@@ -28,18 +28,17 @@ def _builds(bench: Bench) -> dict[str, Kind]:
 def before_stream(bench: Bench, lab: Lab) -> None:
     """one TCP stream by AF_XDP, sockets and DPDK, beside --before"""
     builds = {subject: Roles(kind, kind) for subject, kind in _builds(bench).items()}
-    for name in ("AF_XDP", "sockets", "DPDK"):
+    for name, goal in (("AF_XDP", 0.97), ("sockets", 1.25), ("DPDK", 1.2)):
         ways = {}
         for index, (subject, roles) in enumerate(builds.items()):
             ways[subject] = (
                 tunnels.over_memif(lab, f"wan{index}", roles=roles) if name == "DPDK" else
                 tunnels.over_veth(lab, roles) if name == "AF_XDP" else
-                tunnels.of_tunnel(lab.tunnel(roles, both=f"{tunnels.TUNED}dataplane socket"),
-                                  fast=False))
+                tunnels.over_sockets(lab, roles))
         work = f"One TCP stream, {name}"
         bench.in_turn(work, "Gbit/s", {subject: partial(way.gbits, bench.seconds)
                                        for subject, way in ways.items()})
-        bench.target(work, NOW, 0.97, over=BEFORE)
+        bench.target(work, NOW, goal, over=BEFORE)
 
 
 @contextlib.contextmanager

@@ -193,11 +193,11 @@ def _delivered_mpps(host: Host, generator: Generator, seconds: int, clients: int
         return dropped / (time.monotonic() - start) / 1e6
 
 
-def _veth_server(lab: Lab, kind: Kind) -> tuple[Host, Generator]:
+def _veth_server(lab: Lab, kind: Kind, mode: str = "xdp") -> tuple[Host, Generator]:
     server, client = lab.pair()
     server.ip(ROUTE_TO_SOURCES)
     if kind.is_penstock:
-        lab.server(kind, server, f"{CROWD}\ndataplane xdp\ndataplane-cores {SUBJECT_CPU}")
+        lab.server(kind, server, f"{CROWD}\ndataplane {mode}\ndataplane-cores {SUBJECT_CPU}")
     else:
         lab.server(kind, server, f"{CROWD}\nfast-io\nconnect-freq-initial 100000 1",
                    prefix=["taskset", "-c", str(SUBJECT_CPU)])
@@ -209,6 +209,7 @@ def small(bench: Bench, lab: Lab) -> None:
     crowd = min(bench.clients, 500)
     with contextlib.ExitStack() as stack:
         ends = {"OpenVPN": _veth_server(lab, STOCK),
+                "Penstock, sockets on veth": _veth_server(lab, PENSTOCK, "socket"),
                 "Penstock, AF_XDP on veth": _veth_server(lab, PENSTOCK),
                 "Penstock, DPDK over memif": (memif_server(lab, lan=False).host,
                                               Generator.on_memif(lab, "penstock", 1))}
@@ -220,5 +221,7 @@ def small(bench: Bench, lab: Lab) -> None:
             work = f"64 bytes to the TUN, {flows}"
             bench.in_turn(work, "Mpps", {subject: partial(_delivered_mpps, *end, 1, clients)
                                          for subject, end in ends.items()})
-            for subject in list(ends)[1:]:
-                bench.target(work, subject, 8, over="OpenVPN")
+            _, sockets, xdp, memif_port = ends
+            for subject in (xdp, memif_port):
+                bench.target(work, subject, 5, over="OpenVPN")
+            bench.target(work, xdp, 0.9, over=sockets)

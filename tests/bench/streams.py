@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Optional
 
-from harness import PENSTOCK, SERVER_OUTER, STOCK, Lab, Roles, Tunnel, link, ping
+from harness import PENSTOCK, SERVER_OUTER, STOCK, Kind, Lab, Roles, Tunnel, link, ping
 
 from . import tunnels
 from .results import Bench
@@ -17,6 +17,7 @@ from .usage import cpu_seconds, resident_bytes
 
 TUN_STREAM, TAP_STREAM = "One TCP stream, TUN", "One TCP stream, TAP"
 MEMIF, XDP = "Penstock, DPDK over memif", "Penstock, AF_XDP on veth"
+SOCKETS, AUTO = "Penstock, sockets on veth", "Penstock, `dataplane auto`"
 
 
 def _streams(bench: Bench, work: str, ways: dict[str, Way], options: str = "") -> None:
@@ -30,7 +31,7 @@ def _against_peers(bench: Bench, lab: Lab, work: str, settings: str, ways: dict[
                            MEMIF: tunnels.over_memif(lab, "wan", settings)})
     bench.target(work, MEMIF, 15, over="OpenVPN")
     bench.target(work, XDP, 5, over="OpenVPN")
-    bench.target(work, XDP, 1.4, over="wireguard-go")
+    bench.target(work, XDP, 1.5, over="wireguard-go")
 
 
 def tun(bench: Bench, lab: Lab) -> None:
@@ -40,13 +41,28 @@ def tun(bench: Bench, lab: Lab) -> None:
         ways["wireguard-go"] = tunnels.wireguard(lab, bench.wireguard_go)
     else:
         bench.note("Skipped wireguard-go: give a current one with --wireguard-go.")
+    ways[SOCKETS] = tunnels.over_sockets(lab, OURS)
     _against_peers(bench, lab, TUN_STREAM, TUNED, ways)
+    bench.target(TUN_STREAM, SOCKETS, 2, over="wireguard-go")
     _streams(bench, "One TCP stream, no tunnel", {"veth": tunnels.bare(lab)})
 
 
 def tap(bench: Bench, lab: Lab) -> None:
     """the same from TAP to TAP"""
     _against_peers(bench, lab, TAP_STREAM, TUNED + "dev tap\n", {})
+
+
+def wire(bench: Bench, lab: Lab) -> None:
+    """one TCP stream by `auto`, sockets and AF_XDP, over a link that cuts packets as a wire does"""
+    work, ways = "One TCP stream, link without offloads", {}
+    for subject, mode in ((AUTO, "auto"), (SOCKETS, "socket"), (XDP, "xdp")):
+        tunnel = lab.tunnel(OURS, both=f"{TUNED}dataplane {mode}", offloads=False)
+        for daemon in (tunnel.server, tunnel.client):
+            daemon.host.run("ethtool -K eth0 gro on")  # as every NIC has
+        ways[subject] = tunnels.of_tunnel(tunnel, fast=mode == "xdp")
+    _streams(bench, work, ways)
+    for subject in (SOCKETS, XDP):
+        bench.target(work, AUTO, 0.9, over=subject)
 
 
 def queues(bench: Bench, lab: Lab) -> None:
@@ -137,29 +153,35 @@ def idle(bench: Bench, lab: Lab) -> None:
         bench.target(work, "Penstock", goal, at_most=True)
 
 
-def _long_way(lab: Lab, round_trip: float, transport: Optional[str], control: str) -> Way:
+def over_line(lab: Lab, rate: float, round_trip: float, control: str, transport: Optional[str],
+              kind: Kind = PENSTOCK) -> Way:
+    """With no `transport`, there is no tunnel. `control` is TCP's congestion control."""
     server, line, client = lab.host("server"), lab.host("line"), lab.host("client")
     link(server, "192.0.2.1/24", line, "", offloads=False)
     link(client, "192.0.2.2/24", line, "", b_name="eth1", offloads=False)
     for host in (server, client):
         host.ip(f"route replace 192.0.2.0/24 dev eth0 congctl {control}")
-    lab.start(line, sys.executable, Path(__file__).with_name("delay_line.py"), 50e6, round_trip)
+    lab.start(line, sys.executable, Path(__file__).with_name("delay_line.py"), rate, round_trip)
     if not transport:
         return Way(server, client, SERVER_OUTER)
-    return tunnels.of_tunnel(Tunnel(lab.server(PENSTOCK, server, f"proto {transport}"),
-                                    lab.client(PENSTOCK, client, f"proto {transport}")),
+    listens, calls = ("tcp-server", "tcp-client") if transport == "tcp" else (transport, transport)
+    return tunnels.of_tunnel(Tunnel(lab.server(kind, server, f"proto {listens}"),
+                                    lab.client(kind, client, f"proto {calls}")),
                              fast=transport == "udp")
 
 
 def _long_links(bench: Bench, lab: Lab, control: str) -> None:
+    download = "Penstock, TCP, download"
     ways = {(f"50 Mbit/s line at {ms} ms, {control}", subject):
-            _long_way(lab, ms / 1000, transport, control)
+            over_line(lab, 50e6, ms / 1000, control, transport)
             for ms in (100, 200) for subject, transport in
-            (("bare link", None), ("Penstock, UDP", "udp"), ("Penstock, TCP", "tcp"))}
+            (("bare link", None), ("Penstock, UDP", "udp"), ("Penstock, TCP", "tcp"),
+             (download, "tcp"))}
     # The lines are slow and separate, so they can run at the same time.
     with concurrent.futures.ThreadPoolExecutor(len(ways)) as pool:
-        rates = [pool.submit(way.bits_per_second, 12, f"--omit 10 --congestion {control}")
-                 for way in ways.values()]
+        rates = [pool.submit(way.bits_per_second, 12, f"--omit 10 --congestion {control}"
+                             + " --reverse" * (subject == download))
+                 for (_, subject), way in ways.items()]
     for (work, subject), rate in zip(ways, rates):
         bench.add(work, subject, "Mbit/s", rate.result() / 1e6)
         if subject != "bare link":

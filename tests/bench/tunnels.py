@@ -48,6 +48,10 @@ def over_veth(lab: Lab, roles: Roles, settings: str = TUNED, server: str = "") -
     return of_tunnel(lab.tunnel(roles, server, both=settings), fast="proto tcp" not in settings)
 
 
+def over_sockets(lab: Lab, roles: Roles) -> Way:
+    return of_tunnel(lab.tunnel(roles, both=f"{TUNED}dataplane socket"), fast=False)
+
+
 def over_memif(lab: Lab, name: str, settings: str = TUNED, roles: Roles = OURS) -> Way:
     def port(role: str, number: int) -> str:
         return f"{settings}\ndpdk-port wan0 {memif(lab, name, 0, role)} 192.0.2.{number}/24"

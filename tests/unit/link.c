@@ -316,6 +316,31 @@ static unsigned size_of(unsigned number)
     return number % 97 == 96 ? PACKET_MAX : 1 + number * 131 % 1500;
 }
 
+static void a_limit_counts_the_packets_that_the_kernel_refuses(void **state)
+{
+    struct stream *stream;
+    int peer = open_stream(&stream);
+    static uint8_t bytes[50000];
+
+    stream_limit_packets(stream, 10);
+    for (int round = 0; round < 3; round++) {
+        uint64_t drops = counters.drops[DROP_STREAM_FULL], sent = counters.sent[WAY_STREAM].packets;
+
+        while (counters.drops[DROP_STREAM_FULL] == drops)
+            stream_send(stream, (struct rte_mbuf *[]){numbered_packet(0, 9998)}, 1, &counters);
+        assert_in_range(stream_backlog(stream), 9 * 10000 + 1, 10 * 10000);
+        assert_true(round || counters.sent[WAY_STREAM].packets > sent + 10);
+        assert_int_equal(stream_send_control(stream, bytes, 9998, &counters), 0);
+        // Enough for the kernel to take a part of what waits, and then all.
+        do {
+            assert_true(read(peer, bytes, sizeof(bytes)) > 0);
+            stream_flush(stream);
+        } while (stream_backlog(stream) > (round ? 0 : 80000));
+    }
+    close(peer);
+    stream_close(stream);
+}
+
 static void a_stalled_stream_keeps_room_for_control(void **state)
 {
     struct stream *sender, *receiver;
@@ -432,6 +457,7 @@ int main(void)
         TEST(a_refused_datagram_spares_the_rest),
         TEST(streams_frame_however_the_bytes_arrive),
         TEST(an_impossible_length_ends_the_stream),
+        TEST(a_limit_counts_the_packets_that_the_kernel_refuses),
         TEST(a_stalled_stream_keeps_room_for_control),
         TEST(an_empty_pool_drops_by_name_and_recovers),
         TEST(a_flood_is_limited_and_starves_nobody_else),
