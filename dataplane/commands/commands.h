@@ -37,7 +37,7 @@ extern const struct ipc_route key_routes[];
 bool keys_tick(struct peer_record *record, uint64_t now_ms, uint64_t elapsed_ms);
 
 // early_keys.c
-void early_keys_take(void *context, struct ipc_message *message);
+void early_keys_take(const struct msg_key *keys, size_t count);
 // Returns what channel_key_new() would make, if that has been worked out, and otherwise NULL.
 struct channel_key *early_keys_claim(const struct msg_key *given);
 void early_keys_free(void);

@@ -21,13 +21,11 @@ static struct early_key *find(const struct key_ref *ref)
 }
 
 // After a failure here the key is made when it is needed.
-void early_keys_take(void *context, struct ipc_message *message)
+void early_keys_take(const struct msg_key *keys, size_t count)
 {
-    const struct msg_key *keys = message->tail;
-
     if (!early && (early = calloc(2 * (size_t)dataplane.slots_used + 1, sizeof(*early))))
         early_count = 2 * (size_t)dataplane.slots_used;
-    for (size_t i = 0; i < message->tail_size / sizeof(*keys); i++) {
+    for (size_t i = 0; i < count; i++) {
         const struct peer_record *record = record_find(keys[i].key.peer);
         struct early_key *place = find(&keys[i].key);
 

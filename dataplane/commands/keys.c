@@ -3,6 +3,7 @@
 #include "dataplane/commands/commands.h"
 #include "dataplane/shared/reclaim.h"
 
+#define STACK_WIPED 16384
 #define ASK_AGAIN_MS 3000
 #define SWAP_MARGIN_SECONDS 5
 
@@ -101,7 +102,7 @@ static void key_install(struct peer_record *record, const struct msg_kept_key *k
     reclaim_defer(release_key, old[1]);
 }
 
-static void key_take(const struct msg_kept_key *kept)
+static __attribute__((noinline)) void key_take(const struct msg_kept_key *kept)
 {
     const struct msg_key *given = &kept->key;
     struct peer_record *record = record_find(given->key.peer);
@@ -123,12 +124,27 @@ static void key_take(const struct msg_kept_key *kept)
     }
 }
 
+// Making a key leaves copies in the frames below the caller's, the cipher library's among them.
+static __attribute__((noinline)) void wipe_stack(void)
+{
+    char below[STACK_WIPED];
+
+    explicit_bzero(below, sizeof(below));
+}
+
+static void on_early_keys(void *context, struct ipc_message *message)
+{
+    early_keys_take(message->tail, message->tail_size / sizeof(struct msg_key));
+    wipe_stack();
+}
+
 static void on_key_new(void *context, struct ipc_message *message)
 {
     struct msg_kept_key fresh = {*(const struct msg_key *)message->body, .answers = 1};
 
     key_take(&fresh);
     explicit_bzero(&fresh, sizeof(fresh));
+    wipe_stack();
 }
 
 static void on_kept_keys(void *context, struct ipc_message *message)
@@ -137,6 +153,7 @@ static void on_kept_keys(void *context, struct ipc_message *message)
 
     for (size_t i = 0; i < message->tail_size / sizeof(*keys); i++)
         key_take(&keys[i]);
+    wipe_stack();
     if (!message->tail_size)
         early_keys_free();
 }
@@ -164,7 +181,7 @@ static void on_key_delete(void *context, struct ipc_message *message)
 
 const struct ipc_route key_routes[] = {
     {MSG_KEY_NEW, sizeof(struct msg_key), on_key_new},
-    {MSG_EARLY_KEYS, 0, early_keys_take},
+    {MSG_EARLY_KEYS, 0, on_early_keys},
     {MSG_DP_KEYS, 0, on_kept_keys},
     {MSG_KEY_SWAP, sizeof(struct key_ref), on_key_swap},
     {MSG_KEY_DELETE, sizeof(struct key_ref), on_key_delete},

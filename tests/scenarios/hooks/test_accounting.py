@@ -1,6 +1,5 @@
 """Every client-connect that succeeded gets its client-disconnect, once, whatever happens."""
 
-import contextlib
 import os
 import signal
 import socket
@@ -127,9 +126,7 @@ def test_a_stop_in_the_middle_of_an_upgrade_sees_every_client_off(lab):
         upgrade = pool.submit(server.ctl, "upgrade", check=False)
         wait_for(lambda: "control" not in server.children(), "control to end")
         server.signal(signal.SIGTERM)
-        wait_for(lambda: len(lines(lab, "notes")) > 4, "the first client to be seen off")
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(dataplane, signal.SIGCONT)
+        os.kill(dataplane, signal.SIGCONT)
         upgrade.result()
     assert server.wait() == 0
     assert_balanced(lab, 2)
