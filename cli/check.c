@@ -13,6 +13,7 @@
 
 #include "cli/ctl.h"
 #include "cli/nics/nic.h"
+#include "common/messages/msg_dpdk.h"
 #include "config/config.h"
 #include "control/auth/keyfile.h"
 #include "control/auth/tls.h"
@@ -167,13 +168,33 @@ static void explain_drivers(const struct config *config)
     free(nics);
 }
 
+static void explain_dpdk_port(const struct config_dpdk_port *port)
+{
+    printf("  Through %s: DPDK, on %s", port->name, port->devices[0]);
+    if (port->bond != BOND_NONE)
+        printf(" and %s, %s", port->devices[1],
+               port->bond == BOND_LACP ? "joined by LACP" : "one at a time");
+    puts(".");
+    for (unsigned i = 0; i < 2; i++) {
+        bool has_address = false;
+
+        for (unsigned j = 0; j < port->addresses.count; j++)
+            has_address |= ip_is_v4(&port->addresses.items[j].addr) == (i == 0);
+        if (ip_is_set(&port->gateways[i]))
+            printf("    Its IPv%d gateway is %s.\n", i ? 6 : 4, ip_text(&port->gateways[i]).text);
+        else if (has_address)
+            printf("    It has no IPv%d gateway: for peers beyond its own networks, add "
+                   "'dpdk-gateway %s ADDRESS'.\n",
+                   i ? 6 : 4, port->name);
+    }
+}
+
 static void explain_interfaces(const struct config *config)
 {
     struct ifaddrs *all;
 
     for (unsigned i = 0; i < config->dataplane.dpdk_ports.count; i++)
-        printf("  Through %s: DPDK, on %s.\n", config->dataplane.dpdk_ports.items[i].name,
-               config->dataplane.dpdk_ports.items[i].device);
+        explain_dpdk_port(&config->dataplane.dpdk_ports.items[i]);
     if (config->dataplane.mode == DATAPLANE_SOCKET || getifaddrs(&all) < 0)
         return;
     for (const struct ifaddrs *one = all; one != NULL; one = one->ifa_next) {

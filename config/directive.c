@@ -18,6 +18,7 @@ const struct directive_table directive_tables[] = {
     {"Management", management_directives},
     {"Process and log", process_directives},
     {"Dataplane", dataplane_directives},
+    {"DPDK ports", dpdk_directives},
     {"Tools", tool_directives},
     {"Without effect here", ignored_directives},
     {"Not available", refused_directives},

@@ -56,7 +56,8 @@ extern const struct directive_table directive_tables[];
 extern const struct directive link_directives[], tunnel_directives[], route_directives[],
     tls_directives[], data_directives[], server_directives[], client_directives[],
     login_directives[], hook_directives[], management_directives[], process_directives[],
-    dataplane_directives[], tool_directives[], ignored_directives[], refused_directives[];
+    dataplane_directives[], dpdk_directives[], tool_directives[], ignored_directives[],
+    refused_directives[];
 
 // Ignores case. Returns NULL if there is none.
 const struct directive *directive_find(const char *name);

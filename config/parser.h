@@ -124,6 +124,8 @@ bool parse_ipv4(struct parser *parser, const char *text, struct ip_addr *addr);
 bool parse_ipv4_or_name(struct parser *parser, const char *text, struct ip_addr *addr);
 bool parse_ipv6(struct parser *parser, const char *text, struct ip_addr *addr);
 bool parse_netmask(struct parser *parser, const char *text, unsigned *length);
+// Of either family, and with its "/BITS".
+bool parse_prefix(struct parser *parser, const char *text, struct ip_prefix *prefix);
 // With no "/BITS", the length is 64.
 bool parse_ipv6_prefix(struct parser *parser, const char *text, struct ip_prefix *prefix);
 // Pairs of hexadecimal digits with colons between.

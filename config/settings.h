@@ -544,8 +544,11 @@ enum config_dataplane_mode {
 };
 
 struct config_dpdk_port {
-    const char *name, *device;
+    const char *name;
+    const char *devices[2];                  // the second for a bond
+    unsigned bond;                           // enum bond_kind
     CONFIG_LIST(struct ip_prefix) addresses; // with their host bits
+    struct ip_addr gateways[2];              // IPv4's and IPv6's
 };
 
 struct config_bypass {

@@ -150,6 +150,12 @@ bool parse_hex_bytes(const char *text, uint8_t *bytes, size_t size)
     return true;
 }
 
+bool parse_prefix(struct parser *parser, const char *text, struct ip_prefix *prefix)
+{
+    return (strchr(text, '/') != NULL && prefix_parse(prefix, text) == 0) ||
+           parser_error(parser, "'%s' is not of the form 192.0.2.1/24 or 2001:db8::1/64", text);
+}
+
 int parse_choice(struct parser *parser, const char *text, const char *choices)
 {
     // In capitals, a pushed keyword would get past a pull-filter that names it.

@@ -7,6 +7,7 @@
 #include "common/address.h"
 #include "common/listeners.h"
 #include "common/messages/counters.h"
+#include "common/messages/msg_dpdk.h"
 #include "common/messages/msg_peer.h"
 #include "common/process/sandbox.h"
 
@@ -37,11 +38,8 @@ enum {
     MSG_HOP_WANTED, // ip_addr; a bypass destination with no next hop, whose packets take the kernel
     MSG_DHCP_ROUTER,   // uint32_t, in host order; from a reply of a peer with `takes_router`
     MSG_LEASES_WANTED, // no body; the tail is some msg_lease_wanted
-};
 
-struct dpdk_device {
-    char name[IFNAMSIZ];
-    char device[240];
+    MSG_PORT_USES, // msg_port_uses, from the supervisor
 };
 
 enum vlan_mode {
@@ -110,6 +108,7 @@ struct msg_port_state {
     uint32_t max_mtu;
     uint8_t mac[MAC_SIZE];
     uint16_t zero;
+    struct device_report devices[PORT_DEVICES]; // of a DPDK port
 };
 
 // How to reach a neighbour without the kernel.

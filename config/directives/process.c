@@ -128,34 +128,6 @@ static void set_cores(struct parser *parser, const struct line *line)
         parser_error(parser, "names no CPU");
 }
 
-static bool parse_prefix(struct parser *parser, const char *text, struct ip_prefix *prefix)
-{
-    return (strchr(text, '/') != NULL && prefix_parse(prefix, text) == 0) ||
-           parser_error(parser, "'%s' is not of the form 192.0.2.1/24 or 2001:db8::1/64", text);
-}
-
-static void add_dpdk_port(struct parser *parser, const struct line *line)
-{
-    struct config_dataplane *dataplane = &parser->config->dataplane;
-    struct config_dpdk_port port = {line->args[0], line->args[1]};
-    struct ip_prefix address;
-
-    parse_interface(parser, port.name);
-    if (port.device[0] == '\0' || strlen(port.device) >= sizeof(((struct dpdk_device *)0)->device))
-        parser_error(parser, "the device's name is empty or too long");
-    for (unsigned i = 0; i < dataplane->dpdk_ports.count; i++)
-        if (strcmp(dataplane->dpdk_ports.items[i].name, port.name) == 0 ||
-            strcmp(dataplane->dpdk_ports.items[i].device, port.device) == 0)
-            parser_error(parser, "an earlier port has this name or this device");
-    for (unsigned i = 2; i < line->count; i++)
-        if (parse_prefix(parser, line->args[i], &address))
-            STORE_APPEND(parser->store, port.addresses, address);
-    if (dataplane->dpdk_ports.count == MAX_PORTS)
-        parser_error(parser, "there can be at most %d", MAX_PORTS);
-    else
-        STORE_APPEND(parser->store, dataplane->dpdk_ports, port);
-}
-
 static void add_bypass(struct parser *parser, const struct line *line)
 {
     struct config_bypass bypass = {line->args[0]};
@@ -182,8 +154,6 @@ const struct directive dataplane_directives[] = {
      "auto uses AF_XDP where it can; xdp insists on it, even past quotas and shapers."},
     {"dataplane-cores", "LIST ...", 0, CALL(set_cores),
      "One pinned thread for each CPU in a list such as 2-5,8."},
-    {"dpdk-port", "NAME DEVICE [ADDRESS/BITS] ...", 0, CALL(add_dpdk_port),
-     "Drive a PCI or virtual device with DPDK, mirrored as interface NAME."},
     {"bypass", "INTERFACE PREFIX", 0, CALL(add_bypass),
      "Forward to and from this network in the dataplane, past the firewall and NAT."},
     {"metrics", "ADDRESS PORT", 0, CALL(set_metrics), "Serve Prometheus metrics at /metrics."},

@@ -183,6 +183,14 @@ static void on_port_mtu(void *context, struct ipc_message *message)
     publish();
 }
 
+static void on_port_uses(void *context, struct ipc_message *message)
+{
+    const struct msg_port_uses *uses = message->body;
+
+    if (uses->port < dataplane.settings.dpdk_count && draft.ports[uses->port])
+        port_set_uses(draft.ports[uses->port], uses);
+}
+
 static void on_bypass_rules(void *context, struct ipc_message *message)
 {
     unsigned count = (unsigned)(message->tail_size / sizeof(struct bypass_rule));
@@ -217,6 +225,7 @@ const struct ipc_route device_routes[] = {
     {MSG_PORT_XDP, sizeof(struct msg_port), on_port_xdp},
     {MSG_PORT_MIRROR, sizeof(struct msg_port), on_port_mirror},
     {MSG_PORT_MTU, sizeof(struct msg_port), on_port_mtu},
+    {MSG_PORT_USES, sizeof(struct msg_port_uses), on_port_uses},
     {MSG_PORT_DELETE, sizeof(struct msg_port), on_port_delete},
     {MSG_BYPASS_RULES, 0, on_bypass_rules},
     {MSG_BYPASS_HOP, sizeof(struct msg_bypass_hop), on_bypass_hop},
@@ -225,9 +234,12 @@ const struct ipc_route device_routes[] = {
 
 static void poll_links(evutil_socket_t fd, short events, void *argument)
 {
-    for (unsigned i = 0; i < dataplane.settings.dpdk_count; i++)
-        if (draft.ports[i] && port_is_dpdk(draft.ports[i]) && port_poll_link(draft.ports[i]))
+    for (unsigned i = 0; i < dataplane.settings.dpdk_count; i++) {
+        if (draft.ports[i] && port_is_dpdk(draft.ports[i]) && port_poll_link(draft.ports[i])) {
+            publish();
             report_state(draft.ports[i]);
+        }
+    }
 }
 
 int devices_open(void)

@@ -20,15 +20,18 @@
 // behind vfio pins all of it; otherwise only what is used becomes resident.
 #define HEAP_MB 1024
 #define PINNED_HEAP_MB 96
+#define NO_ICE_PACKAGE "Failed to load the DDP package"
 
 struct arguments {
     int count;
-    char *values[16 + 2 * MAX_PORTS];
+    char *values[16 + 2 * MAX_PORTS * PORT_DEVICES];
     char lcores[32], megabytes[32];
     struct physical_memory physical;
 };
 
 static enum log_level dpdk_log_level = LEVEL_DEBUG;
+static const char *left_out[MAX_PORTS * PORT_DEVICES];
+static unsigned left_out_count;
 
 static ssize_t relay_log(void *cookie, const char *text, size_t size)
 {
@@ -48,6 +51,10 @@ static ssize_t relay_log(void *cookie, const char *text, size_t size)
         length--;
     if (length > 0)
         log_write(dpdk_log_level, "DPDK: %.*s", length, text);
+    if (memmem(text, size, NO_ICE_PACKAGE, strlen(NO_ICE_PACKAGE)))
+        log_warning("An Intel E810 needs /lib/firmware/intel/ice/ddp/ice.pkg, from Debian's "
+                    "firmware-intel-misc or, in Debian 12, firmware-misc-nonfree. Without it the "
+                    "NIC starts only with safe-mode-support=1, and then has one queue");
     return (ssize_t)size;
 }
 
@@ -82,14 +89,21 @@ static bool parse_pci(const char *device, char name[PCI_PRI_STR_SIZE])
     return true;
 }
 
+// A bond can start with one device, and a later dataplane waits for any.
+static bool is_needed(const struct dpdk_device *device)
+{
+    return device->bond == BOND_NONE && !device->replaces;
+}
+
 // Says what to do about the usual mistakes, which DPDK reports only as a missing port.
 static int check_pci(const struct dpdk_device *device, const char *address)
 {
+    enum log_level level = is_needed(device) ? LEVEL_ERROR : LEVEL_WARNING;
     char path[96], target[256] = "";
 
     (void)snprintf(path, sizeof(path), "/sys/bus/pci/devices/%s", address);
     if (access(path, F_OK) < 0) {
-        log_error("dpdk-port %s: there is no PCI device %s; 'penstockctl nics' lists them",
+        log_write(level, "dpdk-port %s: there is no PCI device %s; 'penstockctl nics' lists them",
                   device->name, address);
         return -ENODEV;
     }
@@ -97,11 +111,10 @@ static int check_pci(const struct dpdk_device *device, const char *address)
     const char *driver =
         readlink(path, target, sizeof(target) - 1) > 0 ? basename(target) : "no driver";
 
-    // Mellanox's DPDK drivers work through the kernel's.
-    if (strcmp(driver, "vfio-pci") == 0 || strncmp(driver, "mlx", 3) == 0 || strstr(driver, "uio"))
+    if (dpdk_works_through(driver))
         return 0;
-    log_error("dpdk-port %s: %s is bound to %s; run 'penstockctl bind %s' first", device->name,
-              address, driver, address);
+    log_write(level, "dpdk-port %s: %s is bound to %s; run 'penstockctl bind %s' first",
+              device->name, address, driver, address);
     return -ENODEV;
 }
 
@@ -136,27 +149,51 @@ static void add(struct arguments *arguments, const char *value)
     arguments->values[arguments->count++] = (char *)value;
 }
 
+bool memory_has_offered(const char *device)
+{
+    for (unsigned i = 0; i < left_out_count; i++)
+        if (strcmp(left_out[i], device) == 0)
+            return false;
+    return true;
+}
+
+// Returns 1 for a PCI device, 0 for another or one that is left out, or a negative errno.
+static int add_device(struct arguments *arguments, const struct dpdk_device *port,
+                      const char *device)
+{
+    char address[PCI_PRI_STR_SIZE];
+    bool pci = parse_pci(device, address);
+
+    if (pci && check_pci(port, address) < 0) {
+        left_out[left_out_count++] = device;
+        return is_needed(port) ? -ENODEV : 0;
+    }
+    if (pci && physical_add(&arguments->physical, port->name, address) < 0)
+        return -ENODEV;
+    if (strncmp(device, "net_memif", strlen("net_memif")) == 0) {
+        struct memif_end end = memif_parse(device);
+
+        memif_remove_dead_socket(&end);
+    }
+    add(arguments, pci ? "--allow" : "--vdev");
+    add(arguments, device);
+    return pci;
+}
+
 // Returns the number of PCI devices, or a negative errno.
 static int add_devices(struct arguments *arguments, const struct msg_dp_start *start)
 {
     int pci_count = 0;
 
-    for (unsigned i = 0; i < start->dpdk_count; i++) {
-        char address[PCI_PRI_STR_SIZE];
-        bool pci = parse_pci(start->dpdk[i].device, address);
+    for (const struct dpdk_device *port = start->dpdk; port < start->dpdk + start->dpdk_count;
+         port++) {
+        for (unsigned i = 0; i < bond_device_count(port->bond); i++) {
+            int added = add_device(arguments, port, port->devices[i]);
 
-        if (pci && check_pci(&start->dpdk[i], address) < 0)
-            return -ENODEV;
-        if (pci && physical_add(&arguments->physical, start->dpdk[i].name, address) < 0)
-            return -ENODEV;
-        if (strncmp(start->dpdk[i].device, "net_memif", strlen("net_memif")) == 0) {
-            struct memif_end end = memif_parse(start->dpdk[i].device);
-
-            memif_remove_dead_socket(&end);
+            if (added < 0)
+                return added;
+            pci_count += added;
         }
-        add(arguments, pci ? "--allow" : "--vdev");
-        add(arguments, start->dpdk[i].device);
-        pci_count += pci;
     }
     if (pci_count == 0)
         add(arguments, "--no-pci");

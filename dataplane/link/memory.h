@@ -25,6 +25,9 @@ extern struct rte_mempool *packet_pool_small, *packet_pool_large;
 // is left as it was. Returns 0, or a negative errno after logging the cause.
 int memory_start(const struct msg_dp_start *start);
 
+// False for a device of `start` that was left out, for a reason that has been logged.
+bool memory_has_offered(const char *device);
+
 // Stops DPDK's devices. The ports must be closed and the workers gone.
 void memory_stop(void);
 

@@ -131,8 +131,10 @@ size_t pool_small_size(const struct msg_dp_start *start)
 {
     // A larger machine has faster NICs, whose queues keep more buffers.
     size_t cpus = (size_t)RTE_MIN(RTE_MAX(sysconf(_SC_NPROCESSORS_ONLN), 1L), 32L);
-    size_t each_worker = 2048 + 3072 * (size_t)start->dpdk_count;
+    size_t each_worker = 2048;
 
+    for (unsigned i = 0; i < start->dpdk_count; i++)
+        each_worker += 3072 * (size_t)bond_device_count(start->dpdk[i].bond);
     return RTE_ALIGN_CEIL((6144 + 256 * cpus + each_worker * start->worker_count) * POOL_PAGE,
                           HUGE_PAGE);
 }
@@ -178,6 +180,8 @@ static struct rte_mempool *create_pool(const char *name, const struct pool_area 
                                        size_t stride, uint16_t room, unsigned cache)
 {
     struct rte_pktmbuf_pool_private layout = {.mbuf_data_room_size = room};
+    // mlx5 would pin, and open to its device, every pool that has such an address.
+    rte_iova_t iova = area == &pool_small_area ? (uintptr_t)area->base : RTE_BAD_IOVA;
     struct rte_mempool *pool =
         rte_mempool_create_empty(name, area->size / stride, sizeof(struct rte_mbuf) + room, cache,
                                  sizeof(layout), SOCKET_ID_ANY, RTE_MEMPOOL_F_NO_SPREAD);
@@ -186,8 +190,7 @@ static struct rte_mempool *create_pool(const char *name, const struct pool_area 
         return NULL;
     if (pool->header_size != POOL_OBJECT_HEADER ||
         rte_mempool_set_ops_byname(pool, POOL_TYPE, NULL) < 0 ||
-        rte_mempool_populate_iova(pool, (char *)area->base, (uintptr_t)area->base, area->size, NULL,
-                                  NULL) < 0) {
+        rte_mempool_populate_iova(pool, (char *)area->base, iova, area->size, NULL, NULL) < 0) {
         rte_mempool_free(pool);
         return NULL;
     }

@@ -63,7 +63,9 @@ int port_set_mtu(struct port *port, unsigned mtu)
     if (mtu > port->state.max_mtu) {
         log_warning("%s: the fast path carries an MTU of at most %u here, not %u", port->name,
                     port->state.max_mtu, mtu);
-        return -EMSGSIZE;
+        if (!port_is_dpdk(port))
+            return -EMSGSIZE;
+        mtu = port->state.max_mtu;
     }
     int error = port->driver->set_mtu(port, mtu);
 

@@ -29,12 +29,16 @@ void port_close(struct port *port);
 // The body of MSG_PORT_STATE.
 const struct msg_port_state *port_state(const struct port *port);
 
-// Call it every PORT_POLL_MS on DPDK ports. Returns true if port_state() has changed.
+// Call it every PORT_POLL_MS on DPDK ports. Returns true if port_state() has changed: then wake
+// the workers, and let each finish its round before the next call.
 #define PORT_POLL_MS 100
 bool port_poll_link(struct port *port);
 
 // For MSG_PORT_MTU. No worker may be using the port: some devices have to be stopped for this.
 int port_set_mtu(struct port *port, unsigned mtu);
+
+// For MSG_PORT_USES, on a DPDK port.
+void port_set_uses(struct port *port, const struct msg_port_uses *uses);
 
 // For MSG_PORT_MIRROR. Owns `tap`. Workers may be running, but a port takes a mirror only once.
 int port_set_mirror(struct port *port, int tap);

@@ -12,6 +12,7 @@
 #include "supervisor/children/refill.h"
 #include "supervisor/children/relay.h"
 #include "supervisor/device/device.h"
+#include "supervisor/paths/mirror.h"
 #include "supervisor/paths/paths.h"
 #include "supervisor/process/account.h"
 #include "supervisor/supervisor.h"
@@ -73,10 +74,8 @@ static void send_start(struct supervisor *supervisor)
     for (unsigned i = 0; i < start.worker_count; i++)
         start.cpus[i] = settings->cores.count ? settings->cores.items[i] : -1;
     for (unsigned i = 0; i < start.dpdk_count; i++) {
-        const struct config_dpdk_port *port = &settings->dpdk_ports.items[i];
-
-        snprintf(start.dpdk[i].name, sizeof(start.dpdk[i].name), "%s", port->name);
-        snprintf(start.dpdk[i].device, sizeof(start.dpdk[i].device), "%s", port->device);
+        start.dpdk[i] = mirror_describe(supervisor->paths, i);
+        start.dpdk[i].replaces = dataplane->has_run;
     }
     ipc_send_message(dataplane->child.ipc,
                      &(struct ipc_message){MSG_DP_START, &start, sizeof(start),
@@ -137,14 +136,17 @@ int dataplane_spawn(struct supervisor *supervisor)
     return error;
 }
 
+void dataplane_let_go(struct supervisor *supervisor)
+{
+    supervisor->dataplane.running = false;
+    event_del(supervisor->dataplane.path_timer);
+    paths_set_dataplane(supervisor->paths, NULL);
+}
+
 void dataplane_forget(struct supervisor *supervisor)
 {
-    struct dataplane_child *dataplane = &supervisor->dataplane;
-
-    dataplane->running = false;
-    dataplane->keys_sealed = true;
-    event_del(dataplane->path_timer);
-    paths_set_dataplane(supervisor->paths, NULL);
+    dataplane_let_go(supervisor);
+    supervisor->dataplane.keys_sealed = true;
     relay_dataplane_lost(supervisor);
 }
 
@@ -163,6 +165,26 @@ static void on_retry(void *context)
 static void on_paths_failed(void *supervisor)
 {
     supervisor_fail(supervisor);
+}
+
+static bool on_renewal_wanted(void *context)
+{
+    struct supervisor *supervisor = context;
+
+    return supervisor->renew_dataplane(supervisor);
+}
+
+static struct paths_dpdk_port dpdk_port_of(const struct config_dpdk_port *given)
+{
+    struct paths_dpdk_port port = {{.bond = given->bond},
+                                   given->addresses.items,
+                                   given->addresses.count,
+                                   {given->gateways[0], given->gateways[1]}};
+
+    snprintf(port.about.name, IFNAMSIZ, "%s", given->name);
+    for (unsigned i = 0; i < bond_device_count(given->bond); i++)
+        snprintf(port.about.devices[i], PORT_DEVICE_SIZE, "%s", given->devices[i]);
+    return port;
 }
 
 static struct paths *open_paths(struct supervisor *supervisor, const struct paths_kept *kept)
@@ -186,19 +208,17 @@ static struct paths *open_paths(struct supervisor *supervisor, const struct path
                                       .bypass_count = wanted->bypass.count,
                                       .kept = kept,
                                       .failed = on_paths_failed,
-                                      .context = supervisor};
+                                      .renew_dataplane = on_renewal_wanted,
+                                      .context = supervisor,
+                                      .folder = supervisor->process->folder};
     struct paths *paths;
 
     if (!bypass)
         return NULL;
     if (config->socket.bind_dev)
         snprintf(settings.bind_device, IFNAMSIZ, "%s", config->socket.bind_dev);
-    for (unsigned i = 0; i < settings.dpdk_count; i++) {
-        const struct config_dpdk_port *port = &wanted->dpdk_ports.items[i];
-
-        ports[i] = (struct paths_dpdk_port){"", port->addresses.items, port->addresses.count};
-        snprintf(ports[i].name, IFNAMSIZ, "%s", port->name);
-    }
+    for (unsigned i = 0; i < settings.dpdk_count; i++)
+        ports[i] = dpdk_port_of(&wanted->dpdk_ports.items[i]);
     for (unsigned i = 0; i < settings.bypass_count; i++) {
         snprintf(bypass[i].interface, IFNAMSIZ, "%s", wanted->bypass.items[i].interface);
         bypass[i].prefix = wanted->bypass.items[i].prefix;

@@ -15,4 +15,6 @@ int dataplane_spawn_idle(struct supervisor *supervisor);
 void dataplane_put_to_work(struct supervisor *supervisor);
 // Once the process has been reaped: seals its keys, and drops its streams.
 void dataplane_forget(struct supervisor *supervisor);
+// The part of that which leaves its keys and streams alone.
+void dataplane_let_go(struct supervisor *supervisor);
 void dataplane_free(struct supervisor *supervisor);

@@ -6,6 +6,7 @@
 #include "kernel/gateway.h"
 #include "supervisor/children/dataplane_supply.h"
 #include "supervisor/device/device.h"
+#include "supervisor/paths/mirror.h"
 #include "supervisor/paths/paths.h"
 #include "supervisor/supervisor.h"
 
@@ -29,8 +30,10 @@ static int open_socket(struct supervisor *supervisor, const struct msg_socket_op
     bool udp = request->kind == SOCKET_UDP;
     int error = 0;
 
-    if (request->remote.port && (udp || request->kind == SOCKET_TCP_OUT))
+    if (request->remote.port && (udp || request->kind == SOCKET_TCP_OUT)) {
+        mirrors_aim(supervisor->paths, &request->remote.addr);
         device_set_remote(supervisor, &request->remote);
+    }
     if (!sockets_has(sockets, request)) {
         // The dataplane must let go of the old socket before its port can be bound again.
         if (udp && sockets->data_fd >= 0) {

@@ -1,4 +1,6 @@
 // The TAP device that stands for a DPDK port in the kernel, with its MAC, addresses and carrier.
+#include "supervisor/paths/mirror.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -7,7 +9,10 @@
 
 #include "common/log.h"
 #include "kernel/tuntap.h"
+#include "supervisor/paths/dpdk/uses.h"
 #include "supervisor/paths/state.h"
+
+#define MEND_MS 500
 
 static int create_tap(const char *wanted)
 {
@@ -19,11 +24,13 @@ static int create_tap(const char *wanted)
     return tap == -EBUSY ? -EEXIST : tap;
 }
 
-static int find_kept_tap(const struct paths_kept *kept, unsigned ifindex)
+static int find_kept_tap(const struct paths_kept *kept, unsigned ifindex,
+                         struct port_events *events)
 {
     for (unsigned i = 0; kept && i < MIN(kept->count, MAX_PORTS); i++) {
         if (kept->ports[i].mirror && kept->ports[i].ifindex == ifindex) {
             fcntl(kept->ports[i].fd, F_SETFD, FD_CLOEXEC);
+            *events = kept->ports[i].events;
             return kept->ports[i].fd;
         }
     }
@@ -64,12 +71,12 @@ static int configure(struct paths *paths, unsigned ifindex, const struct paths_d
 {
     int error;
 
-    announce_new_macs(settings->name);
+    announce_new_macs(settings->about.name);
     error = link_change(paths->netlink, ifindex, &(struct link_change){.up = true});
     for (unsigned i = 0; i < settings->address_count && !error; i++)
         error = add_address(paths, ifindex, &settings->addresses[i]);
     if (error)
-        log_error("dpdk-port %s: cannot set up its interface: %s", settings->name,
+        log_error("dpdk-port %s: cannot set up its interface: %s", settings->about.name,
                   netlink_error(paths->netlink));
     return error;
 }
@@ -77,16 +84,21 @@ static int configure(struct paths *paths, unsigned ifindex, const struct paths_d
 int mirror_open(struct paths *paths, struct path_port *port, const struct paths_dpdk_port *settings,
                 const struct paths_kept *kept)
 {
-    int tap = find_kept_tap(kept, if_nametoindex(settings->name));
+    struct mirrored *mirror = &paths->mirrors[port - paths->ports];
+
+    mirror->about = settings->about;
+    health_init(&mirror->health, &mirror->about);
+
+    int tap = find_kept_tap(kept, if_nametoindex(settings->about.name), &mirror->health.events);
     bool fresh = tap < 0;
 
     if (fresh)
-        tap = create_tap(settings->name);
+        tap = create_tap(settings->about.name);
 
-    const struct link *link = tap < 0 ? NULL : link_get_by_name(paths, settings->name);
+    const struct link *link = tap < 0 ? NULL : link_get_by_name(paths, settings->about.name);
 
     if (!link) {
-        log_error("dpdk-port %s: cannot create an interface of that name: %s", settings->name,
+        log_error("dpdk-port %s: cannot create an interface of that name: %s", settings->about.name,
                   strerror(tap < 0 ? -tap : ENODEV));
         if (tap >= 0)
             close(tap);
@@ -99,14 +111,85 @@ int mirror_open(struct paths *paths, struct path_port *port, const struct paths_
                                .fd = tap,
                                .dpdk = true,
                                .required = fresh};
-    memcpy(port->about.name, settings->name, IFNAMSIZ);
-    return fresh ? configure(paths, link->is.ifindex, settings) : 0;
+    memcpy(port->about.name, settings->about.name, IFNAMSIZ);
+    if (!fresh)
+        memcpy(mirror->about.mac, link->is.mac, MAC_SIZE);
+
+    int error = fresh ? configure(paths, port->about.ifindex, settings) : 0;
+
+    return error ? error
+                 : gateways_open(&mirror->gateways, paths->netlink, port->about.ifindex, settings,
+                                 fresh);
+}
+
+struct dpdk_device mirror_describe(const struct paths *paths, unsigned number)
+{
+    struct dpdk_device about = paths->mirrors[number].about;
+
+    about.mtu = paths->ports[number].about.mtu;
+    return about;
+}
+
+const struct port_health *mirror_health(const struct paths *paths, unsigned number)
+{
+    return number < paths->settings.dpdk_count ? &paths->mirrors[number].health : NULL;
+}
+
+void mirrors_aim(struct paths *paths, const struct ip_addr *remote)
+{
+    for (unsigned i = 0; i < paths->settings.dpdk_count; i++)
+        if (gateways_aim(&paths->mirrors[i].gateways, paths->netlink, remote))
+            remote = NULL;
+}
+
+static void mend_soon(struct paths *paths)
+{
+    if (paths->mend_timer && !evtimer_pending(paths->mend_timer, NULL))
+        evtimer_add(paths->mend_timer, &(struct timeval){.tv_usec = MEND_MS * 1000L});
+}
+
+static void on_mend_timer(evutil_socket_t fd, short events, void *context)
+{
+    struct paths *paths = context;
+    bool worth = false;
+
+    for (unsigned i = 0; i < paths->settings.dpdk_count; i++) {
+        struct port_health *health = &paths->mirrors[i].health;
+
+        if (!health_needs_help(health))
+            continue;
+        if (paths->ports[i].state == PORT_OPEN)
+            worth |= health_look(health, paths->base, paths->settings.folder);
+        mend_soon(paths);
+    }
+    if (!worth || !paths->settings.renew_dataplane(paths->settings.context))
+        return;
+    for (unsigned i = 0; i < paths->settings.dpdk_count; i++)
+        health_note_new_dataplane(&paths->mirrors[i].health);
+}
+
+static void follow_devices(struct paths *paths, const struct path_port *port,
+                           const struct msg_port_state *report)
+{
+    struct mirrored *mirror = &paths->mirrors[port->about.port];
+
+    if (port->state != PORT_OPEN)
+        mirror->uses = (struct msg_port_uses){.port = port->about.port};
+    health_follow(&mirror->health, report, port->state != PORT_OPEN);
+    if (!health_needs_help(&mirror->health))
+        return;
+    if (!paths->mend_timer)
+        paths->mend_timer = evtimer_new(paths->base, on_mend_timer, paths);
+    mend_soon(paths);
 }
 
 static int set_mac(struct paths *paths, const struct path_port *port, const uint8_t *mac)
 {
     const struct link *link = link_get(paths, port->about.ifindex);
 
+    if (memcmp(mac, (uint8_t[MAC_SIZE]){0}, MAC_SIZE) == 0) // it has no device for now
+        return 0;
+    memcpy(paths->mirrors[port->about.port].about.mac, mac, MAC_SIZE);
     // Even setting the same one again would empty the neighbour table.
     if (link && memcmp(link->is.mac, mac, MAC_SIZE) == 0)
         return 0;
@@ -130,9 +213,39 @@ int mirror_follow(struct paths *paths, struct path_port *port, const struct msg_
     tuntap_set_carrier(port->fd, !error && report->link_up);
     if (error)
         return error;
+    follow_devices(paths, port, report);
     if (port->announced && !report->link_up != !port->report.link_up)
         log_notice("%s: link is %s", port->about.name, report->link_up ? "up" : "down");
     port->queue_count = report->queue_count;
     links_refresh(paths);
     return 0;
+}
+
+void mirrors_refresh(struct paths *paths)
+{
+    for (unsigned i = 0; i < MIN(paths->settings.dpdk_count, MAX_PORTS); i++) {
+        const struct path_port *port = &paths->ports[i];
+        struct mirrored *mirror = &paths->mirrors[i];
+        struct msg_port_uses uses = {.port = i};
+
+        if (port->state != PORT_OPEN)
+            continue;
+        gateways_restore(&mirror->gateways, paths->netlink);
+        uses_find_groups(&uses, port->about.ifindex);
+        if (mirror->about.bond != BOND_NONE)
+            uses_find_vlans(&uses, port->about.ifindex, paths->netlink);
+        if (memcmp(&uses, &mirror->uses, sizeof(uses)) != 0 &&
+            ipc_send(paths->dataplane, MSG_PORT_USES, &uses, sizeof(uses)) == 0)
+            mirror->uses = uses;
+    }
+}
+
+void mirrors_free(struct paths *paths)
+{
+    for (unsigned i = 0; i < MAX_PORTS; i++) {
+        health_free(&paths->mirrors[i].health);
+        gateways_close(&paths->mirrors[i].gateways, paths->netlink);
+    }
+    if (paths->mend_timer)
+        event_free(paths->mend_timer);
 }

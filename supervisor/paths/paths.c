@@ -56,6 +56,10 @@ struct paths *paths_open(struct event_base *base, const struct paths_settings *s
         return NULL;
     for (unsigned i = 0; i < settings->dpdk_count && i < MAX_PORTS && !error; i++)
         error = mirror_open(paths, &paths->ports[i], &settings->dpdk[i], settings->kept);
+    // Its filter for the socket keeps leases through a flood, on DPDK ports too.
+    if (!error && settings->dpdk_count && ports_load_steering(paths) < 0)
+        log_info("A flood may take peers off the fast path: cannot load a BPF program: %s",
+                 strerror(-paths->steering_error));
     if (!error && settings->kept)
         ports_adopt(paths, settings->kept);
     if (!error)
@@ -78,6 +82,7 @@ void paths_close(struct paths *paths)
     bypass_free(paths);
     offload_close(paths->offload);
     paths->offload = NULL;
+    mirrors_free(paths);
     ports_free(paths);
     links_free(paths);
     inspector_close(paths->inspector);
@@ -99,8 +104,9 @@ void paths_keep(struct paths *paths, struct paths_kept *kept)
         if (port->state == PORT_FREE || port->fd < 0)
             continue;
         fcntl(port->fd, F_SETFD, 0);
-        kept->ports[kept->count++] = (struct paths_kept_port){port->fd, port->about.ifindex,
-                                                              port->dpdk, port->about.generic};
+        kept->ports[kept->count++] =
+            (struct paths_kept_port){port->fd, port->about.ifindex, port->dpdk, port->about.generic,
+                                     paths->mirrors[port - paths->ports].health.events};
     }
 }
 

@@ -5,17 +5,12 @@
 
 #include "common/address.h"
 #include "common/messages/msg_dataplane.h"
+#include "supervisor/paths/dpdk/settings.h"
 
 enum paths_mode {
     PATHS_AUTO,
     PATHS_XDP,    // fail where AF_XDP cannot be used, and heed no rule that must see every packet
     PATHS_SOCKET, // never attach an XDP program; DPDK ports are still used
-};
-
-struct paths_dpdk_port {
-    char name[IFNAMSIZ];
-    const struct ip_prefix *addresses;
-    unsigned address_count;
 };
 
 struct paths_bypass {
@@ -32,6 +27,7 @@ struct paths_kept {
         uint32_t ifindex;
         uint32_t mirror;
         uint32_t generic;
+        struct port_events events;
     } ports[MAX_PORTS];
 };
 
@@ -54,5 +50,8 @@ struct paths_settings {
     // `dataplane xdp` cannot be honoured at start-up, or a DPDK port cannot be opened. The cause
     // has been logged, and the daemon should exit. Called from the event loop only.
     void (*failed)(void *context);
+    // A DPDK device can be opened only by a new dataplane. Returns false if that has to wait.
+    bool (*renew_dataplane)(void *context);
     void *context;
+    const char *folder; // of this program; it is not copied
 };

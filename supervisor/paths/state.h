@@ -14,6 +14,8 @@
 #include "kernel/neighbour.h"
 #include "kernel/route.h"
 #include "supervisor/network/udp_group.h"
+#include "supervisor/paths/dpdk/gateway.h"
+#include "supervisor/paths/dpdk/health.h"
 #include "supervisor/paths/settings.h"
 #include "supervisor/paths/stack.h"
 #include "xdp/steering.h"
@@ -53,6 +55,14 @@ struct path_port {
     unsigned socket_count;
 };
 
+// What only a DPDK port has.
+struct mirrored {
+    struct dpdk_device about;
+    struct gateways gateways;
+    struct port_health health;
+    struct msg_port_uses uses; // as the dataplane knows them
+};
+
 struct neighbour;
 struct paths;
 
@@ -82,6 +92,8 @@ struct paths {
 
     LIST_HEAD(, link) links;
     struct path_port ports[MAX_PORTS];
+    struct mirrored mirrors[MAX_PORTS]; // likewise by number
+    struct event *mend_timer;
     unsigned answers_due[MAX_PORTS];
     unsigned port_serial;
     struct steering *steering;
@@ -148,10 +160,12 @@ void ports_on_state(void *context, struct ipc_message *message);
 void ports_refresh(struct paths *paths);
 void ports_free(struct paths *paths);
 
-// mirror.c. Both return 0, or a negative errno after logging it.
+// mirror.c. The first two return 0, or a negative errno after logging it.
 int mirror_open(struct paths *paths, struct path_port *port, const struct paths_dpdk_port *settings,
                 const struct paths_kept *kept);
 int mirror_follow(struct paths *paths, struct path_port *port, const struct msg_port_state *report);
+void mirrors_refresh(struct paths *paths);
+void mirrors_free(struct paths *paths);
 
 // outer.c
 int outer_attach(struct paths *paths, bool required);

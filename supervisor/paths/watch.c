@@ -88,6 +88,7 @@ static void begin_sweep(struct paths *paths)
         paths->bound_ifindex = if_nametoindex(paths->settings.bind_device);
     links_refresh(paths);
     ports_refresh(paths);
+    mirrors_refresh(paths);
     offload_refresh(paths->offload);
     if (changed) {
         outer_attach(paths, false);

@@ -140,6 +140,10 @@ static const struct codec_field port_fields[] = {
     {"ifindex", CODEC_NUMBER, AT(ifindex)},
     {"mirror", CODEC_NUMBER, AT(mirror)},
     {"generic", CODEC_NUMBER, AT(generic)},
+    {"link_losses", CODEC_NUMBER, AT(events.link_losses)},
+    {"resets", CODEC_NUMBER, AT(events.resets)},
+    {"unplugs", CODEC_NUMBER, AT(events.unplugs)},
+    {"failovers", CODEC_NUMBER, AT(events.failovers)},
     {0},
 };
 #undef STRUCT

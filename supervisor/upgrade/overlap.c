@@ -26,6 +26,13 @@ static void enter(struct supervisor *supervisor, enum upgrade_phase phase, int s
     evtimer_add(supervisor->upgrade.deadline, &(struct timeval){seconds});
 }
 
+static struct child *exporter(struct supervisor *supervisor)
+{
+    struct overlap *overlap = &supervisor->upgrade.overlap;
+
+    return overlap->in_place ? &supervisor->dataplane.child : &overlap->old;
+}
+
 static void finish(struct supervisor *supervisor)
 {
     struct overlap *overlap = &supervisor->upgrade.overlap;
@@ -58,7 +65,7 @@ static void switch_over(struct supervisor *supervisor)
 {
     struct overlap *overlap = &supervisor->upgrade.overlap;
     struct dataplane_child *dataplane = &supervisor->dataplane;
-    int error = tally_take(&overlap->tally, supervisor);
+    int error = overlap->in_place ? 0 : tally_take(&overlap->tally, supervisor);
     struct kept_peer *peer;
 
     if (error) {
@@ -85,7 +92,7 @@ static void switch_over(struct supervisor *supervisor)
 
 static void retire(struct supervisor *supervisor)
 {
-    const struct child *old = &supervisor->upgrade.overlap.old;
+    const struct child *old = exporter(supervisor);
 
     enter(supervisor, UPGRADE_EXPORTING, EXPORT_SECONDS);
     if (old->pid)
@@ -110,7 +117,7 @@ static bool is_exporting(struct supervisor *supervisor)
     bool expected = upgrade->phase == UPGRADE_EXPORTING && !upgrade->overlap.exported;
 
     if (!expected)
-        child_reject(&upgrade->overlap.old, "an export that was not asked for");
+        child_reject(exporter(supervisor), "an export that was not asked for");
     return expected;
 }
 
@@ -163,7 +170,7 @@ static void on_done(void *context, struct ipc_message *message)
         return;
     supervisor->upgrade.overlap.exported = true;
     // One that is yet to be started may need what the old one holds until it exits.
-    if (supervisor->dataplane.child.pid)
+    if (supervisor->dataplane.child.pid && !supervisor->upgrade.overlap.in_place)
         switch_over(supervisor);
 }
 
@@ -177,21 +184,22 @@ static void on_old_ended(void *context)
     struct supervisor *supervisor = context;
 
     if (!supervisor->upgrade.overlap.exported)
-        child_log_death(&supervisor->upgrade.overlap.old);
+        child_log_death(exporter(supervisor));
     if (supervisor->upgrade.phase == UPGRADE_EXPORTING)
         switch_over(supervisor);
 }
 
+static const struct ipc_route export_routes[] = {
+    {MSG_EXPORT_BEGUN, 0, on_begun},
+    {MSG_EXPORT_PEERS, 0, on_peers},
+    {MSG_EXPORT_STREAM, sizeof(struct msg_stream), on_stream},
+    {MSG_EXPORT_DONE, 0, on_done},
+    {0},
+};
+
 int overlap_adopt(struct supervisor *supervisor, const struct handed_dataplane *old)
 {
-    static const struct ipc_route routes[] = {
-        {MSG_EXPORT_BEGUN, 0, on_begun},
-        {MSG_EXPORT_PEERS, 0, on_peers},
-        {MSG_EXPORT_STREAM, sizeof(struct msg_stream), on_stream},
-        {MSG_EXPORT_DONE, 0, on_done},
-        {IPC_ANY_TYPE, 0, ignore},
-        {0},
-    };
+    static const struct ipc_route routes[] = {{IPC_ANY_TYPE, 0, ignore}, {0}};
     struct overlap *overlap = &supervisor->upgrade.overlap;
     const struct child *model = &supervisor->dataplane.child;
     int error;
@@ -204,6 +212,8 @@ int overlap_adopt(struct supervisor *supervisor, const struct handed_dataplane *
     error = child_init(&overlap->old, supervisor->base, supervisor->process->folder);
     if (!error)
         error = child_adopt(&overlap->old, &old->process);
+    if (!error)
+        error = ipc_add_routes(overlap->old.ipc, export_routes, supervisor);
     return error ? error : ipc_add_routes(overlap->old.ipc, routes, supervisor);
 }
 
@@ -250,10 +260,26 @@ void overlap_begin(struct supervisor *supervisor, void (*done)(struct supervisor
     enter(supervisor, UPGRADE_PREPARING, PREPARE_SECONDS);
 }
 
+void overlap_renew(struct supervisor *supervisor, void (*done)(struct supervisor *supervisor))
+{
+    struct kept_peer *peer;
+
+    supervisor->upgrade.overlap = (struct overlap){.in_place = true, .done = done};
+    for (uint32_t slot = 0; (peer = peers_next(&supervisor->peers, &slot));)
+        peer->exported = false;
+    ipc_add_routes(supervisor->dataplane.child.ipc, export_routes, supervisor);
+    retire(supervisor);
+}
+
 bool overlap_dataplane_ended(struct supervisor *supervisor)
 {
     enum upgrade_phase phase = supervisor->upgrade.phase;
 
+    if (phase == UPGRADE_EXPORTING && supervisor->upgrade.overlap.in_place) {
+        dataplane_let_go(supervisor);
+        on_old_ended(supervisor);
+        return true;
+    }
     if (phase == UPGRADE_FILLING)
         finish(supervisor);
     if (phase != UPGRADE_PREPARING && phase != UPGRADE_EXPORTING)
@@ -269,7 +295,7 @@ bool overlap_dataplane_ended(struct supervisor *supervisor)
 void overlap_time_out(struct supervisor *supervisor)
 {
     const struct child *slow = supervisor->upgrade.phase == UPGRADE_EXPORTING
-                                   ? &supervisor->upgrade.overlap.old
+                                   ? exporter(supervisor)
                                    : &supervisor->dataplane.child;
 
     if (slow->pid)

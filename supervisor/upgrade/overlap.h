@@ -11,6 +11,8 @@ struct supervisor;
 int overlap_adopt(struct supervisor *supervisor, const struct handed_dataplane *old);
 // In place of starting a dataplane. `done` is called once the old one has given up its work.
 void overlap_begin(struct supervisor *supervisor, void (*done)(struct supervisor *supervisor));
+// With no exec and no overlap: has the running dataplane export, and starts one when it has gone.
+void overlap_renew(struct supervisor *supervisor, void (*done)(struct supervisor *supervisor));
 // Call when the new dataplane has been reaped. Returns true if that is no crash to recover from.
 bool overlap_dataplane_ended(struct supervisor *supervisor);
 // For the upgrade's timer.

@@ -33,6 +33,7 @@ struct overlap {
     struct child old; // the dataplane
     struct tally tally;
     bool exported; // its export is whole
+    bool in_place; // there is no exec, and the dataplane that exports is this supervisor's own
     void (*done)(struct supervisor *supervisor);
 };
 

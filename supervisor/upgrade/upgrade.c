@@ -28,6 +28,7 @@
 #include "supervisor/upgrade/tally.h"
 
 #define TRIAL_MS 20000
+#define TOTALS_MS 100 // for control to save them
 #define RESUME_SECONDS 60
 // A version that ends its dataplane first looks only for the first four words.
 #define TRIAL_PASSED "ready to take over a running dataplane"
@@ -48,7 +49,8 @@ static void give_up(struct supervisor *supervisor, const char *what, const char 
 
 static void refuse(struct supervisor *supervisor, const char *why)
 {
-    give_up(supervisor, "not upgraded", why);
+    give_up(supervisor, supervisor->upgrade.overlap.in_place ? "not replaced" : "not upgraded",
+            why);
 }
 
 // Returns only on failure.
@@ -88,6 +90,19 @@ static int hand_over(struct supervisor *supervisor)
     return error;
 }
 
+// A child that cannot be started now is tried again, like one that crashed.
+static void resume_control(struct supervisor *supervisor)
+{
+    struct upgrade *upgrade = &supervisor->upgrade;
+
+    upgrade->phase = UPGRADE_RESUMING;
+    evtimer_add(upgrade->deadline, &(struct timeval){RESUME_SECONDS});
+    if (!supervisor->stopping && control_start(supervisor) < 0)
+        child_retry(&supervisor->control.child);
+    for (; upgrade->held_signals; upgrade->held_signals &= upgrade->held_signals - 1)
+        raise(__builtin_ctz(upgrade->held_signals));
+}
+
 bool upgrade_control_ended(struct supervisor *supervisor)
 {
     struct upgrade *upgrade = &supervisor->upgrade;
@@ -102,11 +117,50 @@ bool upgrade_control_ended(struct supervisor *supervisor)
         child_retry(&supervisor->control.child);
         return true;
     }
+    if (upgrade->overlap.in_place) {
+        overlap_renew(supervisor, resume_control);
+        return true;
+    }
     metrics_stop(supervisor);
     // The dataplane knows nothing of all this, so it goes on as it was if the exec fails.
     refuse(supervisor, strerror(-hand_over(supervisor)));
     metrics_start(supervisor);
     child_retry(&supervisor->control.child);
+    return true;
+}
+
+static bool is_settled(const struct supervisor *supervisor)
+{
+    return supervisor->control.phase == CONTROL_RUNNING && supervisor->dataplane.running &&
+           !supervisor->device.request_count && !supervisor->control.new_config &&
+           !supervisor->ending && !supervisor->stopping;
+}
+
+// Its records are kept ready for a crash, so it needs no gentler end.
+static bool end_control(struct supervisor *supervisor)
+{
+    const struct child *control = &supervisor->control.child;
+
+    if (!is_settled(supervisor)) {
+        refuse(supervisor, "the daemon has become busy; try again");
+        return false;
+    }
+    supervisor->upgrade.phase = UPGRADE_ENDING_CONTROL;
+    sandbox_kill(control->pid, control->sandbox.uid);
+    return true;
+}
+
+bool upgrade_renew_dataplane(struct supervisor *supervisor)
+{
+    struct upgrade *upgrade = &supervisor->upgrade;
+
+    if (upgrade->phase != UPGRADE_NONE || !is_settled(supervisor))
+        return false;
+    log_notice("Replacing penstock-dataplane, since only a new one can open a DPDK device");
+    upgrade->phase = UPGRADE_TRYING;
+    upgrade->overlap.in_place = true;
+    ipc_send(supervisor->control.child.ipc, MSG_SAVE_TOTALS, NULL, 0);
+    evtimer_add(upgrade->deadline, &(struct timeval){.tv_usec = TOTALS_MS * 1000L});
     return true;
 }
 
@@ -116,6 +170,8 @@ static void on_deadline(evutil_socket_t fd, short events, void *argument)
 
     if (supervisor->upgrade.phase == UPGRADE_RESUMING)
         give_up(supervisor, "upgraded, but not running", "see the log");
+    else if (supervisor->upgrade.phase == UPGRADE_TRYING)
+        end_control(supervisor);
     else
         overlap_time_out(supervisor);
 }
@@ -129,13 +185,6 @@ bool upgrade_holds_signal(struct supervisor *supervisor, int number)
     return held;
 }
 
-static bool is_settled(const struct supervisor *supervisor)
-{
-    return supervisor->control.phase == CONTROL_RUNNING && supervisor->dataplane.running &&
-           !supervisor->device.request_count && !supervisor->control.new_config &&
-           !supervisor->ending && !supervisor->stopping;
-}
-
 static int run_trial(const void *supervisor)
 {
     dup2(STDOUT_FILENO, STDERR_FILENO);
@@ -147,7 +196,6 @@ static void on_trial_done(void *context, int error, const void *output, size_t s
 {
     struct supervisor *supervisor = context;
     struct upgrade *upgrade = &supervisor->upgrade;
-    const struct child *control = &supervisor->control.child;
     const char *said = error ? strerror(error) : "it is not Penstock";
     char why[1024];
 
@@ -157,13 +205,8 @@ static void on_trial_done(void *context, int error, const void *output, size_t s
         snprintf(why, sizeof(why), "%.400s: %.*s", upgrade->program, (int)strcspn(said, "\n"),
                  said);
         refuse(supervisor, why);
-    } else if (!is_settled(supervisor)) {
-        refuse(supervisor, "the daemon has become busy; try again");
-    } else {
-        // Its records are kept ready for a crash, so it needs no gentler end.
+    } else if (end_control(supervisor)) {
         log_notice("Upgrading to %s", upgrade->program);
-        upgrade->phase = UPGRADE_ENDING_CONTROL;
-        sandbox_kill(control->pid, control->sandbox.uid);
     }
 }
 
@@ -243,19 +286,6 @@ int upgrade_answer_trial(const char *folder, const struct config *config, int er
     return puts(TRIAL_PASSED) < 0;
 }
 
-// A child that cannot be started now is tried again, like one that crashed.
-static void resume_control(struct supervisor *supervisor)
-{
-    struct upgrade *upgrade = &supervisor->upgrade;
-
-    upgrade->phase = UPGRADE_RESUMING;
-    evtimer_add(upgrade->deadline, &(struct timeval){RESUME_SECONDS});
-    if (!supervisor->stopping && control_start(supervisor) < 0)
-        child_retry(&supervisor->control.child);
-    for (; upgrade->held_signals; upgrade->held_signals &= upgrade->held_signals - 1)
-        raise(__builtin_ctz(upgrade->held_signals));
-}
-
 int upgrade_resume(struct supervisor *supervisor, struct handover *handover)
 {
     struct upgrade *upgrade = &supervisor->upgrade;
@@ -310,7 +340,9 @@ void upgrade_note_progress(struct supervisor *supervisor)
     if (upgrade->phase != UPGRADE_RESUMING || supervisor->control.phase != CONTROL_RUNNING ||
         !supervisor->dataplane.running)
         return;
-    log_notice("Upgrade complete");
+    if (!upgrade->overlap.in_place)
+        log_notice("Upgrade complete");
+    upgrade->overlap.in_place = false;
     call_answer(upgrade->call, json_pack("{ss}", "version", PENSTOCK_VERSION));
     event_del(upgrade->deadline);
     upgrade->call = NULL;

@@ -16,6 +16,10 @@ void upgrade_free(struct supervisor *supervisor);
 
 void command_upgrade(struct supervisor *supervisor, struct order *call, const json_t *request);
 
+// Replaces control and the dataplane as an upgrade does, but by this version's own. Returns false
+// if the daemon is too busy for that now.
+bool upgrade_renew_dataplane(struct supervisor *supervisor);
+
 // Call when control has been reaped. Returns true if the upgrade takes it from there.
 bool upgrade_control_ended(struct supervisor *supervisor);
 // Returns true if the signal has to wait for the old dataplane's counts. It is then raised again.

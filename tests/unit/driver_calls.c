@@ -68,7 +68,7 @@ static uint32_t start_dpdk(const char *first, const char *second)
     static struct msg_dp_start start = {.worker_count = 1, .cpus = {-1}};
 
     for (const char *const *device = (const char *[]){first, second, NULL}; *device; device++)
-        rte_strscpy(start.dpdk[start.dpdk_count++].device, *device, sizeof(start.dpdk[0].device));
+        rte_strscpy(start.dpdk[start.dpdk_count++].devices[0], *device, PORT_DEVICE_SIZE);
     EXPECT(memory_start(&start) == 0);
     return driver_needs_prepare();
 }

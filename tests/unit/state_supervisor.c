@@ -418,6 +418,10 @@ static void test_handover_samples_load_whole(void **state)
 
         check_handover(it);
         check_running_dataplane(it, version >= 2);
+        assert_int_equal(it->paths.ports[0].events.link_losses, version >= 2 ? 2801 : 0);
+        assert_int_equal(it->paths.ports[0].events.resets, version >= 2 ? 2802 : 0);
+        assert_int_equal(it->paths.ports[0].events.unplugs, version >= 2 ? 2803 : 0);
+        assert_int_equal(it->paths.ports[0].events.failovers, version >= 2 ? 2804 : 0);
         check_listeners_and_tables(it, version >= 2);
         assert_int_equal(it->sockets.more_count, version >= 2 ? 2 : 0);
         for (unsigned i = 0; i < it->sockets.more_count; i++)

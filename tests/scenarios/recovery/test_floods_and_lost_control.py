@@ -14,6 +14,7 @@ import pytest
 from harness import (PENSTOCK, READY, SERVER_INNER, SERVER_OUTER, STOCK, Roles, Tunnel, UdpStream,
                      ping, wait_for, wait_reachable)
 from harness.flood import flood
+from harness.ports import dpdk_port, leave_to_dpdk
 from harness.preload import Preload
 from harness.status import STATUS, read_status, wait_clients
 
@@ -73,9 +74,15 @@ def test_a_flood_from_one_address_shuts_nobody_else_out(lab, send):
     assert resident_kb(control) - memory < 64_000
 
 
-def test_a_lease_outlasts_a_flood_that_overflows_the_socket(lab):
-    host, (established, flooder) = lab.switched(2)
-    server = lab.server(PENSTOCK, host, "rcvbuf 4096")
+@pytest.mark.parametrize("way", ["af_xdp", "dpdk"])
+def test_a_lease_outlasts_a_flood_that_overflows_the_socket(lab, way):
+    host, (established, flooder) = lab.switched(2, offloads=way != "dpdk")
+    port = ""
+    if way == "dpdk":
+        host.ip("address flush dev eth0")
+        leave_to_dpdk(host, "eth0")
+        port = dpdk_port("net_af_packet0,iface=eth0", 1)
+    server = lab.server(PENSTOCK, host, f"{port}rcvbuf 4096")
     lab.client(STOCK, established)
     server.lease(established, SERVER_INNER)
     dataplane = server.children()["dataplane"]
