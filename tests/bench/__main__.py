@@ -17,7 +17,7 @@ from penstock_bench import chart
 from penstock_bench.options import between
 from penstock_bench.survey import describe_cpu
 
-from . import before, crowds, delays, maintenance, packets, pipeline, pktgen, streams
+from . import before, crowds, delays, maintenance, manual, packets, pipeline, pktgen, streams
 from .results import Bench
 
 ROWS: dict[str, Callable[[Bench, Lab], None]] = {
@@ -30,8 +30,7 @@ ROWS: dict[str, Callable[[Bench, Lab], None]] = {
         before.before_idle)}
 CHARTED = [streams.TUN_STREAM, packets.bypass_work("encrypt", "64"),
            packets.bypass_work("encrypt", "1420")]
-DOCS = Path(__file__).resolve().parents[2] / "docs"
-DOCS_START, DOCS_END = "<!-- scripts/bench --docs writes from here -->\n", "<!-- to here -->"
+PAGE = Path(__file__).resolve().parents[2] / "docs" / "performance.md"
 
 
 def executable(text: str) -> str:
@@ -56,11 +55,11 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--ipsec-secgw", type=executable, metavar="PATH")
     parser.add_argument("--pktgen", type=executable, metavar="PATH", help="built with Lua")
     parser.add_argument("--before", type=lambda folder: executable(f"{folder}/penstock"),
-                        metavar="FOLDER", help="an earlier build, for the rows named before-*")
+                        metavar="FOLDER", help="an earlier build, to set beside this one")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write every sample here")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="write an SVG chart here")
     parser.add_argument("--docs", action="store_true",
-                        help="put the figures and the chart into docs/performance.md")
+                        help="put the figures into docs/performance.md, and keep the others there")
     options = parser.parse_intermixed_args()
     for name in options.rows:
         if name not in ROWS:
@@ -93,14 +92,6 @@ def run_row(bench: Bench, name: str) -> bool:
     return True
 
 
-def write_docs(bench: Bench) -> None:
-    page = DOCS / "performance.md"
-    before, rest = page.read_text().split(DOCS_START)
-    page.write_text(before + DOCS_START + bench.as_markdown(with_targets=False) +
-                    rest[rest.index(DOCS_END):])
-    (DOCS / "performance.svg").write_text(chart.draw(bench, CHARTED))
-
-
 def main() -> int:
     options = parse()
     bench = Bench(options.rounds, options.seconds, describe_machine(), clients=options.clients,
@@ -118,7 +109,7 @@ def main() -> int:
     if options.chart:
         options.chart.write_text(chart.draw(bench, CHARTED))
     if options.docs:
-        write_docs(bench)
+        manual.write(PAGE, bench, CHARTED)
     return 0 if succeeded else 1
 
 

@@ -94,7 +94,8 @@ def forwarder(stack: contextlib.ExitStack, lab: Lab, name: str, path: str, optio
 
 def secgw(stack: contextlib.ExitStack, lab: Lab, path: str, name: str = "secgw",
           env: Mapping[str, str] = {}) -> tuple[Process, Generator]:
-    options = f"-p 3 -u 1 -s 16383 --config (0,0,0),(1,0,0) -f {lab.write('secgw.cfg', SECGW_CONFIG)}"
+    config = lab.write("secgw.cfg", SECGW_CONFIG)
+    options = f"-p 3 -u 1 -s 16383 --config (0,0,0),(1,0,0) -f {config}"
     return forwarder(stack, lab, name, path, options, devices=["crypto_aesni_gcm"], env=env)
 
 
