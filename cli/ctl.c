@@ -1,20 +1,21 @@
 #include "cli/ctl.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <stdarg.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 #include <unistd.h>
 
+#include "cli/daemons.h"
 #include "common/messages/msg_orders.h"
 #include "common/printable.h"
 #include "common/process/descriptors.h"
 
 #define ANSWER_SECONDS 120
+#define GLANCE_SECONDS 2
 
 static int chosen_pid;
+static const char *chosen_name;
 
 int ctl_fail(const char *format, ...)
 {
@@ -41,53 +42,10 @@ bool ctl_parse_number(const char *option, const char *text, double least, double
     return false;
 }
 
-void ctl_choose(int pid)
+void ctl_choose(int pid, const char *name)
 {
+    chosen_name = name;
     chosen_pid = pid;
-}
-
-static int connect_to(int pid)
-{
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0), error;
-
-    snprintf(address.sun_path, sizeof(address.sun_path), CTL_FOLDER "/%d.sock", pid);
-    setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){ANSWER_SECONDS},
-               sizeof(struct timeval));
-    if (fd >= 0 && connect(fd, (struct sockaddr *)&address, sizeof(address)) == 0)
-        return fd;
-    error = -errno;
-    close(fd);
-    return error;
-}
-
-// Returns the only daemon's process id, or 0 after printing why there is no such thing.
-static int find_daemon(void)
-{
-    DIR *folder = opendir(CTL_FOLDER);
-    char list[256] = "";
-    int found = 0, count = 0;
-
-    for (const struct dirent *entry; folder && (entry = readdir(folder));) {
-        char *end;
-        int pid = (int)strtol(entry->d_name, &end, 10);
-        int fd = strcmp(end, ".sock") == 0 ? connect_to(pid) : -ENOENT;
-
-        if (fd >= 0)
-            close(fd);
-        else if (fd != -EACCES)
-            continue;
-        snprintf(list + strlen(list), sizeof(list) - strlen(list), " %d", pid);
-        found = pid;
-        count++;
-    }
-    if (folder)
-        closedir(folder);
-    if (count > 1)
-        ctl_fail("several daemons are running; choose one with --pid:%s", list);
-    else if (!count)
-        ctl_fail("no daemon is running");
-    return count == 1 ? found : 0;
 }
 
 static int send_request(int fd, const json_t *request, const int *fds, unsigned fd_count)
@@ -107,7 +65,7 @@ static size_t read_some(void *to, size_t size, void *fd)
 
 static json_t *exchange(const json_t *request, const int *fds, unsigned fd_count)
 {
-    int fd = connect_to(chosen_pid);
+    int fd = daemons_connect(chosen_pid, ANSWER_SECONDS);
     int error = fd < 0 ? fd : send_request(fd, request, fds, fd_count);
     json_t *answer = error ? NULL : json_load_callback(read_some, &fd, 0, NULL);
 
@@ -129,7 +87,7 @@ json_t *ctl_ask_with(const char *command, json_t *arguments, const int *fds, uns
 
     json_object_set_new(request, "command", json_string(command));
     if (!chosen_pid)
-        chosen_pid = find_daemon();
+        chosen_pid = daemons_choose(chosen_name);
     if (chosen_pid)
         answer = exchange(request, fds, fd_count);
     json_decref(request);
@@ -144,6 +102,19 @@ json_t *ctl_ask_with(const char *command, json_t *arguments, const int *fds, uns
 json_t *ctl_ask(const char *command, json_t *arguments)
 {
     return ctl_ask_with(command, arguments, NULL, 0);
+}
+
+json_t *ctl_glance(int pid)
+{
+    json_t *request = json_pack("{sssb}", "command", "status", "clients", false), *answer = NULL;
+    int fd = daemons_connect(pid, GLANCE_SECONDS);
+
+    if (fd >= 0 && send_request(fd, request, NULL, 0) == 0)
+        answer = json_load_callback(read_some, &fd, 0, NULL);
+    if (fd >= 0)
+        close(fd);
+    json_decref(request);
+    return answer;
 }
 
 const json_t *ctl_member(const json_t *object, const char *path)

@@ -13,14 +13,17 @@ struct ctl_text {
     char text[512];
 };
 
-// Chooses the daemon. Without this, there must be exactly one.
-void ctl_choose(int pid);
+// Chooses the daemon by its process id, or with 0 by its instance name. Without this, there must
+// be exactly one.
+void ctl_choose(int pid, const char *name);
 
 // Sends a command, with the members of `arguments`, which it takes over and which may be NULL.
 // Returns the answer, or NULL after printing why there is none.
 json_t *ctl_ask(const char *command, json_t *arguments);
 // The same with up to CTL_MAX_FDS descriptors, which the caller keeps.
 json_t *ctl_ask_with(const char *command, json_t *arguments, const int *fds, unsigned fd_count);
+// Any daemon's status, without its clients. It prints nothing, and soon gives up with NULL.
+json_t *ctl_glance(int pid);
 
 // Prints "penstockctl: ..." on standard error, and returns 1.
 int ctl_fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
@@ -42,6 +45,7 @@ int ctl_doctor(int argc, char **argv);
 int ctl_check(int argc, char **argv);
 int ctl_drain(int argc, char **argv);
 int ctl_kick(int argc, char **argv);
+int ctl_list(int argc, char **argv);
 int ctl_metrics(int argc, char **argv);
 int ctl_reload(int argc, char **argv);
 int ctl_speed(int argc, char **argv);

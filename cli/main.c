@@ -12,6 +12,7 @@ static const struct cli_command {
     const char *arguments;
     const char *purpose;
 } commands[] = {
+    {"list", ctl_list, "[--names]", "list the daemons that run"},
     {"status", ctl_status, "[--json]", "show traffic, drops, ports and clients"},
     {"top", ctl_top, "[--interval SECONDS] [--count N]", "watch clients, rates, cores and drops"},
     {"doctor", ctl_doctor, "[--seconds N] [NAME | ADDRESS]", "find out why the tunnel is slow"},
@@ -33,43 +34,58 @@ static const struct cli_command {
 
 static int usage(FILE *to)
 {
-    fprintf(to, "Usage: penstockctl [--pid PID] COMMAND\n\n");
+    fprintf(to, "Usage: penstockctl [--instance NAME | --pid PID] COMMAND\n\n");
     for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
         fprintf(to, "  %s %s\n      %s\n", commands[i].name, commands[i].arguments,
                 commands[i].purpose);
     return to == stdout ? 0 : CTL_USAGE;
 }
 
-// Takes `--pid PID` out of the arguments, wherever it stands. Returns how many are left, or -1.
-static int take_pid(int argc, char **argv)
+// The value of `option`, in either spelling, if argv[*at] is that option; or NULL.
+static const char *take_value(const char *option, int argc, char **argv, int *at)
 {
+    const char *word = argv[*at];
+    size_t size = strlen(option);
+
+    if (strncmp(word, option, size) != 0 || (word[size] && word[size] != '='))
+        return NULL;
+    if (word[size])
+        return word + size + 1;
+    return ++*at < argc ? argv[*at] : "";
+}
+
+// Takes the choice of a daemon out of the arguments, wherever it stands before a `--`. Returns how
+// many are left, or 0 after printing what is wrong.
+static int take_choice(int argc, char **argv)
+{
+    const char *pid_text = NULL, *name = NULL, *value;
+    bool are_options = true;
+    char *end = "";
     int kept = 1;
+    long pid;
 
     for (int i = 1; i < argc; i++) {
-        const char *value = strncmp(argv[i], "--pid=", 6) == 0 ? argv[i] + 6 : NULL;
-        char *end;
-        long pid;
-
-        if (strcmp(argv[i], "--pid") == 0)
-            value = ++i < argc ? argv[i] : "";
-        if (!value) {
+        are_options &= strcmp(argv[i], "--") != 0;
+        if (are_options && (value = take_value("--pid", argc, argv, &i)))
+            pid_text = value;
+        else if (are_options && (value = take_value("--instance", argc, argv, &i)))
+            name = value;
+        else
             argv[kept++] = argv[i];
-            continue;
-        }
-        pid = strtol(value, &end, 10);
-        if (pid <= 0 || pid > INT_MAX || *end)
-            return -1;
-        ctl_choose((int)pid);
     }
     argv[kept] = NULL;
+    pid = pid_text ? strtol(pid_text, &end, 10) : 0;
+    if (pid_text && (pid <= 0 || pid > INT_MAX || *end))
+        return !ctl_fail("--pid needs a process id");
+    if (name && (!*name || pid_text))
+        return !ctl_fail("--instance needs a name, and no --pid beside it");
+    ctl_choose((int)pid, name);
     return kept;
 }
 
 int main(int argc, char **argv)
 {
-    argc = take_pid(argc, argv);
-    if (argc < 0)
-        ctl_fail("--pid needs a process id");
+    argc = take_choice(argc, argv);
     if (argc < 2)
         return usage(stderr);
     if (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "help") == 0)

@@ -1,9 +1,10 @@
-cli_sources = files('check.c', 'ctl.c', 'drain.c', 'main.c', 'orders.c', 'speed.c',
+cli_sources = files('check.c', 'ctl.c', 'daemons.c', 'drain.c', 'main.c', 'orders.c', 'speed.c',
                     'metrics/metrics.c', 'metrics/metrics_page.c', 'nics/bind.c',
                     'nics/hugepages.c', 'nics/nic.c', 'nics/nics.c', 'nics/no_iommu.c',
                     'nics/saved_nics.c',
                     'observe/capture.c', 'observe/doctor.c', 'observe/pcapng.c', 'observe/probe.c',
-                    'observe/listing.c', 'observe/sample.c', 'observe/status.c', 'observe/top.c')
+                    'observe/list.c', 'observe/listing.c', 'observe/sample.c',
+                    'observe/status.c', 'observe/top.c')
 
 programs += {
   'name': 'penstockctl',

@@ -68,13 +68,16 @@ _penstockctl() {
     local cur prev words cword help at=1 usage
     _init_completion -n : || return
     help=$("$1" --help 2>/dev/null)
-    [[ ${words[1]} == --pid ]] && at=3
+    [[ ${words[1]} == --pid || ${words[1]} == --instance ]] && at=3
     usage=$(awk -v name="${words[at]-}" '/^  [a-z]/ && $1 == name' <<<"$help")
 
     if [[ $prev == --pid ]]; then
         _penstock_argument "${1%ctl}" PID
+    elif [[ $prev == --instance ]]; then
+        _penstock_offer < <("$1" list --names 2>/dev/null)
+        compopt -o filenames 2>/dev/null # so that the shell quotes a name
     elif ((cword == at)) && [[ $cur == -* ]]; then
-        _penstock_offer < <(printf '%s\n' --pid --help --version)
+        _penstock_offer < <(printf '%s\n' --instance --pid --help --version)
     elif ((cword == at)); then
         _penstock_offer < <(awk '/^  [a-z]/ { print $1 }' <<<"$help")
     elif [[ ${words[at]} == check ]]; then

@@ -70,8 +70,8 @@ it before the host is changed.
 _@LIBEXEC@/_
 	The programs of its children.
 
-_/run/penstock/PID.sock_
-	Where *penstockctl*(8) calls the daemon.
+_/run/penstock/PID.sock_, _/run/penstock/PID.name_
+	Where *penstockctl*(8) calls the daemon, and finds its instance name.
 
 _@DOCDIR@/examples/_
 	Commented configurations.

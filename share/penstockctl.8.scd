@@ -6,7 +6,7 @@ penstockctl - inspect and control the Penstock VPN daemon
 
 # SYNOPSIS
 
-*penstockctl* [*--pid* _PID_] _COMMAND_ [_ARGUMENT_ ...]
+*penstockctl* [*--instance* _NAME_ | *--pid* _PID_] _COMMAND_ [_ARGUMENT_ ...]
 
 # DESCRIPTION
 
@@ -16,13 +16,18 @@ which it needs no daemon.
 
 # OPTIONS
 
-*--pid* _PID_
-	Choose the daemon, where several run.
+*--instance* _NAME_, *--pid* _PID_
+	Choose the daemon, where several run. _NAME_ is that of its configuration
+	file without _.conf_ or _.ovpn_, as in _penstock-server@NAME_.
 
 *--help*, *--version*
 	List the commands, or show the version.
 
 # LOOKING AT A DAEMON
+
+*list* [*--names*]
+	List the daemons that run, with the role, state, device and peers of those
+	that the caller may ask. *--names* prints only their instance names.
 
 *status* [*--json*]
 	Show traffic by the way that it took, drops by reason, workers, ports and
@@ -100,8 +105,8 @@ which it needs no daemon.
 
 # FILES
 
-_/run/penstock/PID.sock_
-	The socket of each daemon.
+_/run/penstock/PID.sock_, _/run/penstock/PID.name_
+	The socket of each daemon, and a link whose text is its instance name.
 
 _/etc/penstock/nics_
 	The NICs to bind at boot.

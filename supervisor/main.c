@@ -171,7 +171,8 @@ static int serve(struct supervisor_process *process, struct config **config)
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
     if (!(*config)->process.writepid || service_write_pid((*config)->process.writepid) == 0) {
-        commands_open(&process->commands, process->base, command_table);
+        commands_open(&process->commands, process->base, command_table,
+                      (*config)->process.config_file);
         status = run(process, config);
         commands_close(&process->commands);
         if ((*config)->process.writepid)

@@ -4,6 +4,8 @@
 #pragma once
 
 #define CTL_FOLDER "/run/penstock"
+// PID.name there is a symbolic link whose text is the daemon's instance name, for anybody to read.
+#define CTL_NAME_SUFFIX ".name"
 #define CTL_REQUEST_MAX 8192
 #define CTL_MAX_FDS 2
 #define CTL_DRAIN_MAX_RATE 10000 // clients a second

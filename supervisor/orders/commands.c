@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <event2/buffer.h>
 #include <event2/event.h>
+#include <limits.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -176,6 +177,34 @@ static void on_connection(evutil_socket_t listener, short events, void *argument
     }
 }
 
+struct name_link {
+    char path[64];
+};
+
+static struct name_link name_link_of(long pid)
+{
+    struct name_link link;
+
+    snprintf(link.path, sizeof(link.path), CTL_FOLDER "/%ld" CTL_NAME_SUFFIX, pid);
+    return link;
+}
+
+// As in the units, whose instance NAME runs NAME.conf.
+static void publish_name(const char *config_file)
+{
+    struct name_link link = name_link_of(getpid());
+    char name[NAME_MAX + 1], *suffix;
+
+    unlink(link.path);
+    snprintf(name, sizeof(name), "%s", config_file ? basename(config_file) : "");
+    suffix = strrchr(name, '.');
+    if (suffix && (strcmp(suffix, ".conf") == 0 || strcmp(suffix, ".ovpn") == 0))
+        *suffix = '\0';
+    if (*name && symlink(name, link.path) < 0)
+        log_warning("WARNING: penstockctl cannot find this daemon by name: %s: %s", link.path,
+                    strerror(errno));
+}
+
 // Removes the sockets of daemons that were killed.
 static void sweep_folder(void)
 {
@@ -190,8 +219,11 @@ static void sweep_folder(void)
             continue;
         snprintf(address.sun_path, sizeof(address.sun_path), CTL_FOLDER "/%.64s", entry->d_name);
         fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-        if (connect(fd, (struct sockaddr *)&address, sizeof(address)) < 0 && errno == ECONNREFUSED)
+        if (connect(fd, (struct sockaddr *)&address, sizeof(address)) < 0 &&
+            errno == ECONNREFUSED) {
+            unlink(name_link_of(strtol(entry->d_name, NULL, 10)).path);
             unlink(address.sun_path);
+        }
         close(fd);
     }
     if (folder)
@@ -217,7 +249,7 @@ static int listen_at(const struct sockaddr_un *address)
 }
 
 void commands_open(struct commands *commands, struct event_base *base,
-                   const struct order_command *table)
+                   const struct order_command *table, const char *config_file)
 {
     struct sockaddr_un *address = &commands->address;
     int fd;
@@ -233,6 +265,7 @@ void commands_open(struct commands *commands, struct event_base *base,
                     strerror(-fd));
         return;
     }
+    publish_name(config_file);
     commands->pause = evtimer_new(base, on_pause_over, commands);
     commands->listener = event_new(base, fd, EV_READ | EV_PERSIST, on_connection, commands);
     if (commands->pause && commands->listener)
@@ -248,6 +281,7 @@ void commands_close(struct commands *commands)
     if (commands->listener) {
         int fd = event_get_fd(commands->listener);
 
+        unlink(name_link_of(getpid()).path);
         unlink(commands->address.sun_path);
         event_free(commands->listener);
         close(fd);

@@ -37,9 +37,10 @@ struct order {
     LIST_ENTRY(order) next;
 };
 
-// A failure is only a warning: the daemon works without the socket.
+// A failure is only a warning: the daemon works without the socket. The instance is named after
+// `config_file`, which may be NULL.
 void commands_open(struct commands *commands, struct event_base *base,
-                   const struct order_command *table);
+                   const struct order_command *table, const char *config_file);
 void commands_close(struct commands *commands);
 
 // Takes over a connection whose request has been read. Returns NULL without memory.

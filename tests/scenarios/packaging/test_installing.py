@@ -153,6 +153,8 @@ def test_completion(installed, tmp_path):
         "penstock-bench --interfaces eth0 ": "",
         "penstockctl st": "status",
         "penstockctl --p": "--pid",
+        "penstockctl --i": "--instance",
+        "penstockctl --instance office rel": "reload",
         "penstockctl --pid 1 rel": "reload",
         "penstockctl --pid 1 capture -": "--inner --outer -w -c -s",
         "penstockctl capture -w a": "a.conf a.crt",
