@@ -11,10 +11,10 @@ from harness import PENSTOCK, Daemon, Kind, Lab, Roles
 
 from . import packets, tunnels
 from .generator import CROWD, ROUTE_TO_SOURCES, Generator
-from .results import Bench
+from .results import BEFORE, Bench
 from .usage import cpu_seconds
 
-NOW, BEFORE = "this build", "before"
+NOW = "this build"
 IDLE_SECONDS = 20  # one round of keepalives
 
 
@@ -22,7 +22,7 @@ def _builds(bench: Bench) -> dict[str, Kind]:
     if not bench.before:
         bench.note("Skipped the earlier build: give its folder with --before.")
         return {}
-    return {BEFORE: Kind("before", bench.before, True), NOW: PENSTOCK}
+    return {**bench.earlier(), NOW: PENSTOCK}
 
 
 def before_stream(bench: Bench, lab: Lab) -> None:

@@ -8,11 +8,14 @@ from harness import PENSTOCK, SERVER_INNER, STOCK, Host, Kind, Lab, Tunnel, ping
 
 from . import tunnels
 from .results import Bench
-from .streams import over_line
+from .streams import congestion_controls, over_line
 from .tunnels import Way
 
-KINDS = {"OpenVPN": STOCK, "Penstock": PENSTOCK}
 DOWNLOAD = "--reverse --congestion cubic"
+
+
+def _kinds(bench: Bench) -> dict[str, Kind]:
+    return {"OpenVPN": STOCK, **bench.earlier(), "Penstock": PENSTOCK}
 
 
 def _under_load(way: Way, pinger: Host, options: str, seconds: int) -> tuple[float, float]:
@@ -35,7 +38,7 @@ def _two_clients(lab: Lab, kind: Kind) -> tuple[Way, Host]:
 def fairness(bench: Bench, lab: Lab) -> None:
     """one client's ping beside another's download over 8 CUBIC streams, with no tuning"""
     work, rate_work = "Ping beside another client's 8 streams", "Those 8 streams"
-    ends = {subject: _two_clients(lab, kind) for subject, kind in KINDS.items()}
+    ends = {subject: _two_clients(lab, kind) for subject, kind in _kinds(bench).items()}
     for subject, (way, pinger) in list(ends.items()) * bench.rounds:
         ms, rate = _under_load(way, pinger, "--parallel 8", 3)
         bench.add(work, subject, "ms", ms)
@@ -45,15 +48,17 @@ def fairness(bench: Bench, lab: Lab) -> None:
 
 def slow_tcp(bench: Bench, lab: Lab) -> None:
     """ping beside a download, with `proto tcp` over a 2 Mbit/s line"""
-    line = "TCP transport at 2 Mbit/s"
-    work, rate_work = f"{line}: ping beside a download", f"{line}: the download"
-    ways = {subject: over_line(lab, 2e6, 0.05, "cubic", "tcp", kind)
-            for subject, kind in KINDS.items()}
+    ways = {(f"`proto tcp` at 2 Mbit/s, {control}", subject):
+            over_line(lab, 2e6, 0.05, control, "tcp", kind)
+            for control in congestion_controls() for subject, kind in _kinds(bench).items()}
+    # The lines are slow and separate, so they can run at the same time.
     with concurrent.futures.ThreadPoolExecutor(len(ways)) as pool:
         results = [pool.submit(_under_load, way, way.client, "", 16) for way in ways.values()]
-    for subject, result in zip(ways, results):
+    for (line, subject), result in zip(ways, results):
+        work, rate_work = f"{line}: ping", f"{line}: download"
         ms, rate = result.result()
         bench.add(work, subject, "ms", ms)
         bench.add(rate_work, subject, "Mbit/s", rate / 1e6)
-    bench.target(work, "Penstock", 1, over="OpenVPN", at_most=True)
-    bench.target(rate_work, "Penstock", 0.95, over="OpenVPN")
+        if subject == "Penstock":
+            bench.target(work, subject, 1, over="OpenVPN", at_most=True)
+            bench.target(rate_work, subject, 0.95, over="OpenVPN")

@@ -181,17 +181,24 @@ def bypass(bench: Bench, lab: Lab) -> None:
                 _bypass_targets(bench, bypass_work(way, size), way, size, many)
 
 
-def _delivered_mpps(host: Host, generator: Generator, seconds: int, clients: int) -> float:
+def _delivered_mpps(host: Host, generator: Generator, clients: int, fast: bool) -> float:
     """Counts what reaches a UDP socket. It is never read, so the kernel counts each as dropped."""
+    def dropped() -> int:
+        with host.entered():
+            lines = Path("/proc/thread-self/net/udp").read_text().splitlines()
+        return sum(int(line.split()[-1]) for line in lines if line.split()[1].endswith(":0009"))
+
+    command = f"up size=64 clients={clients} to={SERVER_INNER}"
     with host.socket(kind=socket.SOCK_DGRAM) as sink:
         sink.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1)
         sink.bind((SERVER_INNER, 9))
-        start = time.monotonic()
-        generator.ask(f"up size=64 clients={clients} seconds={seconds} to={SERVER_INNER}")
-        with host.entered():
-            lines = Path("/proc/thread-self/net/udp").read_text().splitlines()
-        dropped = sum(int(line.split()[-1]) for line in lines if line.split()[1].endswith(":0009"))
-        return dropped / (time.monotonic() - start) / 1e6
+        generator.ask(f"{command} seconds=0.3 rate=20000")  # until each peer has its lease
+        before, slow, start = dropped(), host.udp_datagrams(), time.monotonic()
+        generator.ask(f"{command} seconds=1")
+        seconds = time.monotonic() - start
+        delivered, slow = dropped() - before, host.udp_datagrams() - slow
+    assert not fast or slow < delivered / 20, f"{slow} of {delivered} packets took the socket"
+    return delivered / seconds / 1e6
 
 
 def _veth_server(lab: Lab, kind: Kind, mode: str = "xdp") -> tuple[Host, Generator]:
@@ -208,21 +215,23 @@ def _veth_server(lab: Lab, kind: Kind, mode: str = "xdp") -> tuple[Host, Generat
 def small(bench: Bench, lab: Lab) -> None:
     """64-byte UDP packets delivered through the TUN to a socket, beside OpenVPN"""
     crowd = min(bench.clients, 500)
+    sockets, xdp = "Penstock, sockets on veth", "Penstock, AF_XDP on veth"
     with contextlib.ExitStack() as stack:
-        ends = {"OpenVPN": _veth_server(lab, STOCK),
-                "Penstock, sockets on veth": _veth_server(lab, PENSTOCK, "socket"),
-                "Penstock, AF_XDP on veth": _veth_server(lab, PENSTOCK),
-                "Penstock, DPDK over memif": (memif_server(lab, lan=False).host,
-                                              Generator.on_memif(lab, "penstock", 1))}
+        slow = {"OpenVPN": _veth_server(lab, STOCK), sockets: _veth_server(lab, PENSTOCK, "socket")}
+        ends = dict(slow)
+        for name, kind in {"Penstock": PENSTOCK, **bench.earlier()}.items():
+            ends[f"{name}, AF_XDP on veth"] = _veth_server(lab, kind)
+            ends[f"{name}, DPDK over memif"] = (memif_server(lab, False, kind, name).host,
+                                                Generator.on_memif(lab, name, 1))
         for _, generator in ends.values():
             stack.enter_context(generator)
         for _, generator in ends.values():
             generator.connect(crowd)
         for clients, flows in ((1, "one flow"), (crowd, f"{crowd} peers")):
             work = f"64 bytes to the TUN, {flows}"
-            bench.in_turn(work, "Mpps", {subject: partial(_delivered_mpps, *end, 1, clients)
-                                         for subject, end in ends.items()})
-            _, sockets, xdp, memif_port = ends
-            for subject in (xdp, memif_port):
+            bench.in_turn(work, "Mpps", {
+                subject: partial(_delivered_mpps, *end, clients, subject not in slow)
+                for subject, end in ends.items()})
+            for subject in (xdp, "Penstock, DPDK over memif"):
                 bench.target(work, subject, 5, over="OpenVPN")
             bench.target(work, xdp, 0.9, over=sockets)

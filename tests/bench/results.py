@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 from typing import Optional
 
+from harness import Kind
 from penstock_bench.results import Results
+
+BEFORE = "before"
 
 
 @dataclass(kw_only=True)
@@ -14,3 +17,7 @@ class Bench(Results):
     ipsec_secgw: Optional[str]
     pktgen: Optional[str]
     before: Optional[str]
+
+    def earlier(self) -> dict[str, Kind]:
+        """The build in --before as a subject, if there is one."""
+        return {BEFORE: Kind(BEFORE, self.before, True)} if self.before else {}

@@ -55,8 +55,12 @@ def tap(bench: Bench, lab: Lab) -> None:
 def wire(bench: Bench, lab: Lab) -> None:
     """one TCP stream by `auto`, sockets and AF_XDP, over a link that cuts packets as a wire does"""
     work, ways = "One TCP stream, link without offloads", {}
-    for subject, mode in ((AUTO, "auto"), (SOCKETS, "socket"), (XDP, "xdp")):
-        tunnel = lab.tunnel(OURS, both=f"{TUNED}dataplane {mode}", offloads=False)
+    for subject, kind, mode in (("OpenVPN", STOCK, "auto"),
+                                *((*earlier, "auto") for earlier in bench.earlier().items()),
+                                (AUTO, PENSTOCK, "auto"), (SOCKETS, PENSTOCK, "socket"),
+                                (XDP, PENSTOCK, "xdp")):
+        tunnel = lab.tunnel(Roles(kind, kind), both=f"{TUNED}setenv opt dataplane {mode}",
+                            offloads=False)
         for daemon in (tunnel.server, tunnel.client):
             daemon.host.run("ethtool -K eth0 gro on")  # as every NIC has
         ways[subject] = tunnels.of_tunnel(tunnel, fast=mode == "xdp")
@@ -188,10 +192,15 @@ def _long_links(bench: Bench, lab: Lab, control: str) -> None:
             bench.target(work, subject, 0.9, over="bare link")
 
 
+def congestion_controls() -> list[str]:
+    """Debian's, and the machine's own if that differs."""
+    default = Path("/proc/sys/net/ipv4/tcp_congestion_control").read_text().strip()
+    return list(dict.fromkeys(("cubic", default)))
+
+
 def long_link(bench: Bench, lab: Lab) -> None:
     """one TCP stream at 50 Mbit/s and 100 or 200 ms, over UDP and TCP, with no tuning"""
-    default = Path("/proc/sys/net/ipv4/tcp_congestion_control").read_text().strip()
-    for control in dict.fromkeys(("cubic", default)):
+    for control in congestion_controls():
         _long_links(bench, lab, control)
 
 
