@@ -84,7 +84,8 @@ class Daemon(Process):
         self.device = device[-1] + "0" if device[-1] in ("tun", "tap") else device[-1]
 
         # Unlike Host.run(), this gives the daemon the namespace's own /sys, and its own mounts.
-        command = ["ip", "netns", "exec", host.namespace]
+        command = ["ip", "netns", "exec", host.namespace,
+                   "sh", "-c", 'mount -n -a -T "$0" && exec "$@"', str(host.own_mounts)]
         for target, source in (mounts or {}).items():
             command += ["sh", "-c", 'mount --bind "$0" "$1" && shift && exec "$@"',
                         str(source), target]

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import itertools
 import json
 import os
@@ -41,6 +42,30 @@ class Host:
         # A new namespace copies the machine's IPv4 settings, which differ from one to the next.
         for setting in ("ip_forward", "conf.all.rp_filter", "conf.default.rp_filter"):
             self.sysctl(f"net.ipv4.{setting}", 0)
+
+    @property
+    def resolver_file(self) -> Path:
+        """What this host's daemons see as /etc/resolv.conf."""
+        return self.directory / f"{self.name}.resolv.conf"
+
+    @functools.cached_property
+    def own_mounts(self) -> Path:
+        """A table of mounts that keeps daemons from the machine's resolver: from its file, and from
+        the sockets in /run. Only /run/penstock stays shared, for penstockctl."""
+        run = self.directory / f"{self.name}.run"
+        for folder in (Path("/run/penstock"), run / "penstock"):
+            folder.mkdir(0o755, parents=True, exist_ok=True)
+        target = Path("/etc/resolv.conf").resolve()
+        if target.is_relative_to("/run"):
+            stand_in = run / target.relative_to("/run")
+            stand_in.parent.mkdir(parents=True, exist_ok=True)
+            stand_in.touch()
+        if not self.resolver_file.exists():
+            self.resolver_file.write_text("nameserver 127.0.0.1\n")
+        table = self.directory / f"{self.name}.fstab"
+        table.write_text(f"/run/penstock {run}/penstock none bind\n{run} /run none rbind\n"
+                         f"{self.resolver_file} {target} none bind\n")
+        return table
 
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:

@@ -13,6 +13,7 @@ CHROOT = """
     #!/bin/sh -e
     mount -t tmpfs tmp {root}/tmp
     mount -t tmpfs run {root}/run
+    mount --bind /etc/resolv.conf {root}/etc/resolv.conf
     mount -t proc proc {root}/proc
     mount --rbind /dev {root}/dev
     mkdir -p "{root}$PWD"

@@ -1,6 +1,7 @@
 """The instruments themselves, on stock alone: each must be able to see the fault it looks for."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -43,3 +44,14 @@ def test_injected_copies_and_damage_are_noticed(lab, address):
         inject(client, first, replace(first, payload=first.payload[:-1]))
         stream.wait_more(3)
     assert (stream.lost, stream.duplicated, stream.damaged) == (0, 1, 1)
+
+
+def test_a_daemon_cannot_reach_the_machines_resolver(lab):
+    host = lab.host("alone")
+    root = Path(f"/proc/{lab.server(STOCK, host).pid}/root")
+    seen = host.run("nsenter", f"--mount={root.parent}/ns/mnt",
+                    "stat", "-Lc", "%d %i", "/etc/resolv.conf").stdout.split()
+    assert seen == [str(host.resolver_file.stat().st_dev), str(host.resolver_file.stat().st_ino)]
+    assert not (root / "run").samefile("/run")
+    assert not [path for path in (root / "run").rglob("*")
+                if path.is_socket() and path.parent.name != "penstock"]
