@@ -213,11 +213,17 @@ static enum config_filter_action filter_pushed(const struct config *config, cons
     return FILTER_ACCEPT;
 }
 
+static const char *name_in(const struct text_words *words)
+{
+    return words->words[0] + (strncmp(words->words[0], "--", 2) == 0 ? 2 : 0);
+}
+
 // Filters see the option as its handler will, or a server could slip past them by writing
 // "--ROUTE" or "'route'".
-static enum config_filter_action filter_words(struct config *config, const struct text_words *words)
+static enum config_filter_action filter_words(const struct config *config,
+                                              const struct text_words *words)
 {
-    const char *name = words->words[0] + (strncmp(words->words[0], "--", 2) == 0 ? 2 : 0);
+    const char *name = name_in(words);
     const struct directive *directive = directive_find(name);
     char plain[sizeof(words->buffer)];
     char *end = stpcpy(plain, directive != NULL ? directive->name : name);
@@ -233,31 +239,72 @@ static const char *fit_for_log(const char *option)
     return strstr(option, "auth-token ") != NULL ? "auth-token [hidden]" : option;
 }
 
-int config_apply_pushed(struct config *copy, const char *option)
+static bool copy_plainly(char text[CONFIG_MAX_LINE + 1], const char *option)
 {
-    struct parser parser = {copy, copy->store, SOURCE_PUSH, .origin.file = "pushed option"};
-    char text[CONFIG_MAX_LINE + 1], *rest = NULL;
+    if (strlen(option) > CONFIG_MAX_LINE)
+        return false;
+    text_plain_spaces(memcpy(text, option, strlen(option) + 1));
+    return true;
+}
+
+const char *config_pushed_name(const char *option, unsigned *argument_count)
+{
+    const struct directive *directive;
+    char text[CONFIG_MAX_LINE + 1];
+    struct text_words words;
+
+    if (!copy_plainly(text, option) || text_split(&words, text) != NULL || words.count == 0)
+        return NULL;
+    directive = directive_find(name_in(&words));
+    *argument_count = words.count - 1;
+    return directive != NULL ? directive->name : NULL;
+}
+
+enum config_filter_action config_filter_pushed(const struct config *config, const char *option)
+{
+    char text[CONFIG_MAX_LINE + 1];
     enum config_filter_action action;
     struct text_words words;
 
-    if (strlen(option) >= sizeof(text))
-        return -EPROTO;
-    text_plain_spaces(memcpy(text, option, strlen(option) + 1));
-    action = filter_pushed(copy, text_trim(text));
+    if (!copy_plainly(text, option))
+        return FILTER_REJECT;
+    action = filter_pushed(config, text_trim(text));
     if (action == FILTER_ACCEPT && text_split(&words, text) == NULL && words.count > 0)
-        action = filter_words(copy, &words);
-    if (action == FILTER_REJECT) {
+        action = filter_words(config, &words);
+    if (action == FILTER_REJECT)
         log_warning("Pushed option rejected by filter: '%s'", fit_for_log(text));
-        return -EPERM;
-    }
     if (action == FILTER_IGNORE)
         log_info("Pushed option removed by filter: '%s'", fit_for_log(text));
-    else
-        parser_read_line(&parser, text, &rest);
+    return action;
+}
+
+int config_try_pushed(struct config *copy, const char *option)
+{
+    struct parser parser = {copy, copy->store, SOURCE_PUSH, .origin.file = "pushed option"};
+    char text[CONFIG_MAX_LINE + 1], *rest = NULL;
+
+    if (!copy_plainly(text, option))
+        return -EPROTO;
+    text_trim(text);
+    parser_read_line(&parser, text, &rest);
     if (copy->store->exhausted)
         log_error("the server has pushed more options than fit in %zu MiB",
                   COPY_MEMORY_LIMIT >> 20);
-    return parser.unworkable || copy->store->exhausted ? -EPROTO : 0;
+    return parser.unworkable || copy->store->exhausted ? -EPROTO : parser.errors > 0;
+}
+
+int config_apply_pushed(struct config *copy, const char *option)
+{
+    enum config_filter_action action;
+    int result;
+
+    if (strlen(option) > CONFIG_MAX_LINE)
+        return -EPROTO;
+    action = config_filter_pushed(copy, option);
+    if (action != FILTER_ACCEPT)
+        return action == FILTER_REJECT ? -EPERM : 0;
+    result = config_try_pushed(copy, option);
+    return result < 0 ? result : 0;
 }
 
 int config_apply_client(struct config *copy, const char *name, const void *text, size_t size,

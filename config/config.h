@@ -40,6 +40,12 @@ struct config *config_copy(const struct config *config, unsigned connection);
 // `pull-filter reject` matched, or -EPROTO if the tunnel cannot work with it (compression that is
 // not allowed, an unknown cipher or protocol flag, too many options). Restart on either.
 int config_apply_pushed(struct config *copy, const char *option);
+// Its two halves. The first logs what it does not accept. The second returns 1 for a bad option,
+// which is skipped.
+enum config_filter_action config_filter_pushed(const struct config *config, const char *option);
+int config_try_pushed(struct config *copy, const char *option);
+// The directive that a pushed option would be read as, however it is spelled; or NULL.
+const char *config_pushed_name(const char *option, unsigned *argument_count);
 
 // Applies a per-client file, client-connect's output or a management reply to a copy. `name` is
 // for messages, which are logged. As in OpenVPN, a bad line is skipped and the rest applied.

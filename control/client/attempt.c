@@ -1,5 +1,6 @@
 #include <errno.h>
 #include <event2/buffer.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -65,6 +66,8 @@ static void device_ready(void *arg, const struct msg_device_ready *ready)
     }
     attempt->device_answers--;
     attempt->route_errors = ready->route_errors;
+    if (attempt->device_outdated)
+        attempt_change_device(attempt);
     check_connected(attempt);
 }
 
@@ -84,6 +87,16 @@ void attempt_open_device(struct attempt *attempt)
     attempt->device_asked = attempt->client->has_device = true;
     frontend_device_asked(attempt);
     ask_for_device(attempt);
+}
+
+// One request at a time, however fast the updates come.
+void attempt_change_device(struct attempt *attempt)
+{
+    attempt->device_outdated = attempt->device_answers;
+    if (attempt->device_outdated)
+        return;
+    attempt->connected = attempt->resumed = attempt->device_asked = false;
+    attempt_open_device(attempt);
 }
 
 // Under a static key the packet that shows the peer is itself data, so it must find the hold there.
@@ -455,12 +468,16 @@ struct attempt *attempt_new(struct client *client, unsigned connection)
         control_out_of_memory();
     attempt->client = client;
     attempt->control = control;
-    attempt->config = config_copy(control->config, connection);
+    attempt->own = config_copy(control->config, connection);
     attempt->patience = evtimer_new(control->base, patience_over, attempt);
     attempt->pushed = evbuffer_new();
-    if (!attempt->config || !attempt->patience || !attempt->pushed)
+    attempt->amendments = evbuffer_new();
+    if (!attempt->own || !attempt->patience || !attempt->pushed || !attempt->amendments)
         control_out_of_memory();
-    frontend_apply_choice(client, &attempt->config->link);
+    frontend_apply_choice(client, &attempt->own->link);
+    attempt->config = config_copy(attempt->own, UINT_MAX);
+    if (!attempt->config)
+        control_out_of_memory();
     if (uses_tls(attempt) && session_params_init(&attempt->params, attempt->config) < 0) {
         attempt_free(attempt);
         return NULL;
@@ -490,7 +507,9 @@ void attempt_free(struct attempt *attempt)
     timer_free(attempt->push_timer);
     timer_free(attempt->replay_timer);
     evbuffer_free(attempt->pushed);
+    evbuffer_free(attempt->amendments);
     config_free(attempt->config);
+    config_free(attempt->own);
     free(attempt);
 }
 
@@ -505,6 +524,8 @@ void attempt_start(struct attempt *attempt)
             attempt_open_device(attempt);
         attempt->resumed = attempt->authenticated;
         static_key_persist_replay(attempt);
+        if (config->client.pull)
+            pull_resume(attempt);
         dial_resume(attempt->dial, &attempt->socket);
         return;
     }
@@ -527,6 +548,8 @@ int attempt_restore(struct client *client, const struct tunnel_saved *record)
     // The relay through a SOCKS proxy went with the process that ran it.
     if (saved.socket.kind == SOCKET_UDP && record->restore->peer.stream)
         return -ENOTCONN;
+    if (update_was_cut_short(saved.pushed, saved.pushed_size))
+        return -EINPROGRESS;
     attempt = client->attempt = attempt_new(client, saved.connection);
     if (!attempt || pull_apply(attempt, saved.pushed, saved.pushed_size))
         return -EINVAL;

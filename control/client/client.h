@@ -4,6 +4,7 @@
 //     client.c      the role: starting, pausing between attempts, signals
 //     attempt.c     one attempt: joins its dial, its tunnel and the device
 //     pull.c        what a server says to a client
+//     update.c      the changes that it then makes to its push
 //     p2p.c         what the two ends of a link do instead: answer calls, agree by themselves
 //     static_key.c  a link with `secret`, and so no control channel
 #pragma once
@@ -27,6 +28,7 @@ void attempt_start(struct attempt *attempt);
 int attempt_restore(struct client *client, const struct tunnel_saved *record);
 struct tunnel *attempt_new_tunnel(struct attempt *attempt);
 void attempt_open_device(struct attempt *attempt);
+void attempt_change_device(struct attempt *attempt); // to what `config` now says
 void attempt_peer_authenticated(struct attempt *attempt);
 
 // pull.c
@@ -35,6 +37,14 @@ void pull_login(struct attempt *attempt, uint32_t handshake);
 void pull_message(struct attempt *attempt, const char *message);
 // Applies options, each ended by a NUL, and remembers them. Returns 0 or a negative errno.
 int pull_apply(struct attempt *attempt, const char *options, size_t size);
+// After attempt_restore(), once the attempt has been started.
+void pull_resume(struct attempt *attempt);
+
+// update.c
+// Takes one message's options, each ended by a NUL. Returns 0, or a negative errno to reconnect.
+int update_take(struct attempt *attempt, const char *options, size_t size);
+// Whether these options were saved between the parts of an update.
+bool update_was_cut_short(const char *options, size_t size);
 
 // p2p.c
 void p2p_receive(struct attempt *attempt, const struct control_datagram *datagram);

@@ -5,7 +5,7 @@ client_text = declare_dependency(link_with: client_text_lib, dependencies: [comm
 
 client_sources = files('ask.c', 'attempt.c', 'client.c', 'credentials.c', 'dial.c',
                        'frontend.c', 'names.c',
-                       'p2p.c', 'pull.c', 'relay.c', 'saved.c', 'static_key.c')
+                       'p2p.c', 'pull.c', 'relay.c', 'saved.c', 'static_key.c', 'update.c')
 client_deps = [client_text, management]
 
 unit_tests += [['client_notice', client_text], ['client_proxy', client_text],

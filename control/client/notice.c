@@ -86,6 +86,7 @@ struct notice notice_parse(const char *message)
         enum notice_kind kind;
     } words[] = {
         {"PUSH_REPLY", NOTICE_PUSH_REPLY},
+        {"PUSH_UPDATE", NOTICE_PUSH_UPDATE},
         {"AUTH_FAILED", NOTICE_AUTH_FAILED},
         {"AUTH_PENDING", NOTICE_AUTH_PENDING},
         {"INFO", NOTICE_INFO},

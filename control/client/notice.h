@@ -10,6 +10,7 @@
 enum notice_kind {
     NOTICE_UNKNOWN,
     NOTICE_PUSH_REPLY,        // text: the options
+    NOTICE_PUSH_UPDATE,       // text: the options
     NOTICE_AUTH_FAILED,       // text: the reason
     NOTICE_TEMPORARY_FAILURE, // text, advance, and seconds to back off
     NOTICE_CHALLENGE,         // AUTH_FAILED with text from "CRV1:" on

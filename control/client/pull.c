@@ -10,7 +10,6 @@
 #define PUSH_REQUEST_MS (5 * SECOND_MS)
 #define FIRST_PUSH_REQUEST_MS SECOND_MS // an old server ignores one that comes too early
 #define SAME_PASSWORD_PAUSE 10          // seconds; quick repeats would lock the account
-#define PUSHED_MAX (8U << 20)
 #define TOKEN_OPTION "auth-token"
 
 // ---- Logging in ----
@@ -25,9 +24,30 @@ static void send_credentials(void *arg)
 
 void pull_certificate(struct attempt *attempt, uint32_t handshake)
 {
+    // It may have been an update, and only a new login brings the server's options again.
+    if (session_has_missed(attempt->tunnel->session)) {
+        log_notice("A message from the server came before this process could read it");
+        client_retry(attempt->client, "message-lost");
+        return;
+    }
     attempt->handshake = handshake;
     attempt->handshake_ms = clock_ms();
     credentials_obtain(&attempt->client->credentials, send_credentials, attempt);
+}
+
+// The server's messages cannot be read until the next handshake. So that is made now, unless it
+// might trouble a person: with a question here, or with a second factor that is meant for logins.
+void pull_resume(struct attempt *attempt)
+{
+    const struct saved_credentials *kept = &attempt->client->credentials.kept;
+    const struct config *config = attempt->config;
+    bool has_password = kept->login.complete && !config->login.static_challenge;
+
+    if (!config->login.auth_user_pass || kept->token.complete ||
+        (has_password && config->tls.reneg_sec)) {
+        session_renegotiate(attempt->tunnel->session);
+        tunnel_wake(attempt->tunnel);
+    }
 }
 
 static void request_push(evutil_socket_t fd, short events, void *arg)
@@ -64,11 +84,11 @@ void pull_login(struct attempt *attempt, uint32_t handshake)
 
 static bool is_token(const char *option)
 {
-    return strncmp(option + strspn(option, " "), TOKEN_OPTION, strlen(TOKEN_OPTION)) == 0;
+    return strncmp(option + strspn(option, " ?"), TOKEN_OPTION, strlen(TOKEN_OPTION)) == 0;
 }
 
 // `options` is split at its commas. Tokens are secrets, and stay out of the log.
-static void log_options(const char *options, size_t size)
+static void log_options(const char *kind, const char *options, size_t size)
 {
     char text[LOG_LINE_MAX] = "";
     size_t length = 0;
@@ -77,7 +97,7 @@ static void log_options(const char *options, size_t size)
          at += strlen(at) + 1)
         length += snprintf(text + length, sizeof(text) - length, ",%s",
                            is_token(at) ? TOKEN_OPTION " [hidden]" : at);
-    log_info("PUSH: Received control message: 'PUSH_REPLY%s'", text);
+    log_info("PUSH: Received control message: '%s%s'", kind, text);
 }
 
 int pull_apply(struct attempt *attempt, const char *options, size_t size)
@@ -97,7 +117,7 @@ int pull_apply(struct attempt *attempt, const char *options, size_t size)
     return 0;
 }
 
-// Once the tunnel is set up, a push can only renew the token.
+// Once the tunnel is set up, a PUSH_REPLY can only renew the token.
 static void renew_token(struct attempt *attempt, const char *options, size_t size)
 {
     struct config *scratch = config_copy(attempt->control->config, 0);
@@ -138,15 +158,33 @@ static void finish_pull(struct attempt *attempt)
     attempt_open_device(attempt);
 }
 
-static void take_push(struct attempt *attempt, const char *text)
+// Returns the size.
+static size_t split_options(char options[SESSION_MESSAGE_MAX + 1], const char *text)
 {
-    char options[SESSION_MESSAGE_MAX + 1];
     size_t size = strnlen(text, SESSION_MESSAGE_MAX) + 1;
-    int error;
 
     for (size_t i = 0; i < size; i++)
         options[i] = text[i] == ',' || i == size - 1 ? '\0' : text[i];
-    log_options(options, size);
+    return size;
+}
+
+static void take_update(struct attempt *attempt, const char *text)
+{
+    char options[SESSION_MESSAGE_MAX + 1];
+    size_t size = split_options(options, text);
+
+    log_options("PUSH_UPDATE", options, size);
+    if (update_take(attempt, options, size) < 0)
+        client_retry(attempt->client, "process-push-msg-failed");
+}
+
+static void take_push(struct attempt *attempt, const char *text)
+{
+    char options[SESSION_MESSAGE_MAX + 1];
+    size_t size = split_options(options, text);
+    int error;
+
+    log_options("PUSH_REPLY", options, size);
     if (attempt->pulled) {
         renew_token(attempt, options, size);
         return;
@@ -208,6 +246,10 @@ void pull_message(struct attempt *attempt, const char *message)
     case NOTICE_PUSH_REPLY:
         if (attempt->authenticated)
             take_push(attempt, notice.text);
+        break;
+    case NOTICE_PUSH_UPDATE:
+        if (attempt->pulled)
+            take_update(attempt, notice.text);
         break;
     case NOTICE_AUTH_FAILED:
     case NOTICE_CHALLENGE:

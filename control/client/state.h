@@ -7,6 +7,7 @@
 #include "control/tunnel/tunnel.h"
 
 #define MAX_CALLERS 32
+#define PUSHED_MAX (8U << 20)
 
 struct client;
 
@@ -44,7 +45,8 @@ struct client {
 struct attempt {
     struct client *client;
     struct control *control;
-    struct config *config; // our own copy, with this connection and whatever was pushed
+    struct config *own;    // our own copy, with this connection
+    struct config *config; // the same with whatever was pushed
     struct session_params params;
     struct dial *dial;
     struct tunnel *tunnel; // to the peer; NULL while dialling, or waiting to be called
@@ -55,6 +57,7 @@ struct attempt {
     bool keyed;         // the dataplane has a key
     bool device_asked;
     unsigned device_answers; // that are still to come
+    bool device_outdated;    // by an update that came meanwhile
     unsigned route_errors;
     bool connected; // all of these
     struct endpoint first_hop;
@@ -64,6 +67,9 @@ struct attempt {
     // With pull.
     struct evbuffer *pushed; // the options so far, each with its NUL
     bool pulled;
+    struct evbuffer *amendments; // likewise, of an update whose parts are still coming
+    unsigned amended;            // a bit for each enum push_name in that
+    bool is_amending;
     uint32_t handshake; // the session's number for the latest one
     uint64_t handshake_ms;
     struct event *push_timer;

@@ -1,4 +1,4 @@
-// The commands that decide a server's logins and disconnect its clients.
+// The commands that decide a server's logins, and update or disconnect its clients.
 #include <stdio.h>
 
 #include "control/management/management.h"
@@ -139,4 +139,24 @@ void order_keep_pending(struct management *management, const char *const *words)
     else
         management_reply(management, "ERROR: client-pending-auth command failed. Extra parameter "
                                      "might be too long");
+}
+
+// OpenVPN answers with two lines, and its tools wait for both.
+void order_push_update(struct management *management, const char *const *words)
+{
+    const struct management_role *role = management->role;
+    bool is_broad = strcmp(words[0], "push-update-broad") == 0;
+    unsigned count;
+    uint64_t cid;
+
+    if ((!is_broad && !read_ids(management, words, &cid, NULL)) ||
+        !management_supports(management, role->push_update, words[0]))
+        return;
+    count =
+        role->push_update(management->role_arg, is_broad ? NULL : &cid, words[is_broad ? 1 : 2]);
+    if (count)
+        management_reply(management, "SUCCESS: %u client(s) updated", count);
+    else
+        management_reply(management, "ERROR: no client updated");
+    report(management, count > 0, "push-update");
 }

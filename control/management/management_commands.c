@@ -277,6 +277,8 @@ static const struct management_command commands[] = {
     {"client-kill", 1, 0, order_kill_id, "CID [MESSAGE]", "Disconnect; RESTART by default."},
     {"client-pending-auth", 4, EXACT | SECRET, order_keep_pending, "CID KID TEXT SECONDS",
      "Tell the client of a further step."},
+    {"push-update-broad", 1, EXACT, order_push_update, "OPTIONS", "Change every client's options."},
+    {"push-update-cid", 2, EXACT, order_push_update, "CID OPTIONS", "Change one client's options."},
     {"cr-response", 1, EXACT | SECRET, run_cr_response, "BASE64", "Answer a server's CR_TEXT."},
     {"echo", 1, 0, run_history, "[on|off] [N|all]", "Follow or list echo messages."},
     {"env-filter", 0, 0, run_env_filter, "[LEVEL]", "Above 0, send fewer variables."},

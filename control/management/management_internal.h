@@ -135,6 +135,7 @@ void answer_block(struct management *management, const char *const *words);
 
 // Likewise, the commands about a server's clients.
 void order_kill(struct management *management, const char *const *words);
+void order_push_update(struct management *management, const char *const *words);
 void order_kill_id(struct management *management, const char *const *words);
 void order_accept(struct management *management, const char *const *words);
 void order_deny(struct management *management, const char *const *words);

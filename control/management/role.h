@@ -20,6 +20,8 @@ struct management_role {
                         const char *client_reason); // the last may be NULL
     bool (*client_pending)(void *arg, uint64_t cid, uint32_t kid, const char *extra,
                            unsigned seconds);
+    // To all clients if `cid` is NULL. Returns how many were sent the options.
+    unsigned (*push_update)(void *arg, const uint64_t *cid, const char *options);
 
     // A client's. Its byte counts are control_totals().
     bool (*cr_response)(void *arg, const char *base64);

@@ -72,7 +72,8 @@ struct session {
     bool repeat_wrapped_key; // the server asked for it
     bool swap_now, hurry;    // the newest key is to send at once, or as soon as is safe
     bool renegotiate;
-    bool key_spent; // the newest key cannot send, or soon will not
+    bool has_missed; // see session_has_missed()
+    bool key_spent;  // the newest key cannot send, or soon will not
     bool changed;
     uint64_t quiet_until; // no renegotiation starts before this
 

@@ -263,9 +263,9 @@ char *peer_info_build(const struct config *config)
 
     if (!info || config->server.enabled)
         return info;
-    proto |= config->client.pull
-                 ? PROTO_UNASKED_PUSH | PROTO_PENDING_KEYWORDS | PROTO_TEMPORARY_FAILURE
-                 : PROTO_POINT_TO_POINT;
+    proto |= config->client.pull ? PROTO_UNASKED_PUSH | PROTO_PENDING_KEYWORDS |
+                                       PROTO_TEMPORARY_FAILURE | PROTO_PUSH_UPDATE
+                                 : PROTO_POINT_TO_POINT;
     if (config->client.pull || config->tls.push_peer_info)
         add_abilities(&info, config);
     peer_info_add(&info, "IV_CIPHERS", config->data.ciphers_text ? config->data.ciphers_text : "");

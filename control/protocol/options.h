@@ -32,6 +32,7 @@ enum {
     PROTO_TEMPORARY_FAILURE = 1 << 8,
     PROTO_DYNAMIC_WRAP = 1 << 9,
     PROTO_EPOCH = 1 << 10,
+    PROTO_PUSH_UPDATE = 1 << 12,
 };
 
 // Our peer-info, from malloc(): empty for a multi-client server.

@@ -235,6 +235,7 @@ static void packet_take(struct session *session, const struct packet *packet)
         // The TLS session went with an earlier process. Only a new one lets the peer be heard.
         reliable_owe(&handshake->reliable, packet->id);
         session->renegotiate |= packet->size > 0;
+        session->has_missed |= packet->size > 0;
         return;
     }
     reliable_receive(&handshake->reliable, packet->id, packet->payload, has_tls ? packet->size : 0);
@@ -374,6 +375,11 @@ int session_send(struct session *session, const char *message)
     if (handshake->step == STEP_DONE && !handshake->stream)
         session->renegotiate = true;
     return 0;
+}
+
+bool session_has_missed(const struct session *session)
+{
+    return session->has_missed;
 }
 
 bool session_is_flushed(const struct session *session)

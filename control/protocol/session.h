@@ -91,6 +91,8 @@ bool session_is_settled(const struct session *session);
 // Asks for a key newer than any made so far, since those cannot be relied on, as after a crash of
 // the dataplane. The session renegotiates by `reneg-sec` unasked.
 void session_renegotiate(struct session *session);
+// Whether the peer has sent something under the TLS session of an earlier process. That is lost.
+bool session_has_missed(const struct session *session);
 
 // Returns 0, or -EAGAIN before the first key.
 int session_export(const struct session *session, struct session_state *state);

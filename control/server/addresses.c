@@ -1,6 +1,7 @@
 // Which addresses a client gets, and keeping the pool's memory in its file and with the supervisor.
 #include <errno.h>
 #include <event2/buffer.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "common/messages/file_request.h"
@@ -171,4 +172,88 @@ int addresses_assign(struct instance *instance)
         assignment->remote6 = wanted->ifconfig_ipv6_remote;
     }
     return 0;
+}
+
+// ---- Moving a connected client ----
+
+static bool is_taken(const struct instance *instance, const struct ip_addr *addr)
+{
+    const struct config_tunnel *device = &instance->server->control->config->tunnel;
+    const struct client_route *route =
+        routes_find(instance->server, &(struct route_key){prefix_of_host(addr)});
+
+    return ip_is_set(addr) && ((route && !route->is_seen && route->owner != instance) ||
+                               ip_equal(addr, &device->ifconfig_local) ||
+                               ip_equal(addr, &device->ifconfig_ipv6_local.addr));
+}
+
+static int entry_of(const struct pool *pool, const struct ip_addr *addr)
+{
+    return pool && ip_is_set(addr) ? pool_find(pool, addr) : -ENOENT;
+}
+
+static void drop_address(struct instance *instance, const struct ip_addr *old,
+                         const struct ip_addr *new)
+{
+    struct client_route *route =
+        routes_find(instance->server, &(struct route_key){prefix_of_host(old)});
+
+    if (ip_equal(old, new) || !route || route->owner != instance)
+        return;
+    tunnel_delete_route(instance->tunnel, &route->key.prefix);
+    routes_forget(route);
+}
+
+// A reload ends a client whose file names another address than it has, unless this overrules it.
+static char *grant_addresses(const struct instance *instance, const struct assignment *wanted)
+{
+    char line4[128] = "", line6[160] = "", *text;
+
+    if (ip_is_set(&wanted->ipv4))
+        snprintf(line4, sizeof(line4), "\nifconfig-push %.15s %.15s", ip_text(&wanted->ipv4).text,
+                 ip_text(&wanted->remote_netmask).text);
+    if (ip_is_set(&wanted->ipv6.addr))
+        snprintf(line6, sizeof(line6), "\nifconfig-ipv6-push %.50s",
+                 prefix_text(&wanted->ipv6).text);
+    return asprintf(&text, "%s%s%s", instance->granted ? instance->granted : "", line4, line6) < 0
+               ? NULL
+               : text;
+}
+
+const char *addresses_move(struct instance *instance, const struct assignment *wanted)
+{
+    struct pool *pool = instance->server->pool;
+    struct assignment old = instance->assignment;
+    int entry4 = entry_of(pool, &wanted->ipv4), entry6 = entry_of(pool, &wanted->ipv6.addr);
+    int entry = entry4 >= 0 ? entry4 : entry6;
+    char *granted;
+
+    if (ip_equal(&old.ipv4, &wanted->ipv4) && ip_equal(&old.ipv6.addr, &wanted->ipv6.addr)) {
+        instance->assignment = *wanted;
+        return NULL;
+    }
+    if (instance->claim_count)
+        return "learn-address has yet to answer about its present addresses";
+    if (entry4 >= 0 && entry6 >= 0 && entry4 != entry6)
+        return "its two addresses would be of different entries in the pool";
+    if (is_taken(instance, &wanted->ipv4) || is_taken(instance, &wanted->ipv6.addr) ||
+        (entry >= 0 && entry != old.lease && pool_claim(pool, (unsigned)entry, NULL) < 0))
+        return "the address is in use";
+    granted = grant_addresses(instance, wanted);
+    if (!granted)
+        control_out_of_memory();
+    free(instance->granted);
+    instance->granted = granted;
+    instance->address_names = 0;
+    if (entry != old.lease)
+        addresses_release(instance);
+    drop_address(instance, &old.ipv4, &wanted->ipv4);
+    drop_address(instance, &old.ipv6.addr, &wanted->ipv6.addr);
+    instance->assignment = *wanted;
+    instance->assignment.lease = entry < 0 ? -1 : entry;
+    instance->assignment.is_fixed |= entry != old.lease;
+    scripts_describe(instance);
+    if (routes_claim_wanted(instance) < 0)
+        control_out_of_memory();
+    return NULL;
 }

@@ -110,6 +110,21 @@ static bool client_pending(void *server, uint64_t cid, uint32_t kid, const char 
     return instance && passwords_send_pending(instance, seconds, extra) == 0;
 }
 
+static unsigned push_update(void *arg, const uint64_t *cid, const char *options)
+{
+    struct server *server = arg;
+    struct instance *instance;
+    unsigned count = 0;
+
+    if (cid) {
+        instance = instance_by_id(server, *cid);
+        return instance && updates_order(instance, options);
+    }
+    TAILQ_FOREACH (instance, &server->instances, next)
+        count += updates_order(instance, options);
+    return count;
+}
+
 void managed_open(struct server *server)
 {
     static const struct management_role role = {
@@ -121,6 +136,7 @@ void managed_open(struct server *server)
         .client_auth = client_auth,
         .client_deny = client_deny,
         .client_pending = client_pending,
+        .push_update = push_update,
     };
 
     management_set_role(server->control->management, &role, server);

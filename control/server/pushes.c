@@ -4,7 +4,7 @@
 
 #include "common/base64.h"
 #include "control/protocol/negotiate.h"
-#include "control/protocol/push.h"
+#include "control/protocol/options.h"
 #include "control/server/server.h"
 
 #define OPTION_SIZE 256
@@ -39,8 +39,9 @@ static bool parse_route(const char *option, struct ip_prefix *prefix)
 }
 
 // A client must not send its own network's traffic into the tunnel.
-static bool is_own_route(const struct config_instance *own, const char *option)
+bool pushes_withholds(const struct config *config, const char *option)
 {
+    const struct config_instance *own = &config->instance;
     struct ip_prefix prefix;
 
     if (!own->iroutes.count || !parse_route(option, &prefix))
@@ -111,9 +112,11 @@ void pushes_send(struct instance *instance)
     int error;
 
     instance->pushed = true;
+    instance->takes_updates = peer_info_number(info, "IV_PROTO") & PROTO_PUSH_UPDATE;
+    instance->sent = updates_digest(config);
     push_begin(&writer, tunnel->session);
     for (unsigned i = 0; i < config->server.push.count; i++)
-        if (!is_own_route(&config->instance, config->server.push.items[i]))
+        if (!pushes_withholds(config, config->server.push.items[i]))
             push_add(&writer, config->server.push.items[i]);
     if (config->data.compress_migrate && config->data.framing != FRAMING_NONE)
         push_add(&writer,
@@ -124,7 +127,7 @@ void pushes_send(struct instance *instance)
     add_mtu(&writer, instance, info);
     error = push_end(&writer);
     explicit_bzero(&writer, sizeof(writer));
-    tunnel_wake(tunnel);
+    tunnel_save(tunnel);
     if (error) {
         log_warning("%sCannot push this client's options: %s", tunnel->name, strerror(-error));
         instance_close(instance);

@@ -25,6 +25,8 @@ int record_write(struct tunnel *tunnel, struct msg_peer_record *record, struct c
         .username = instance->username,
         .granted = instance->granted,
         .is_renamed = instance->is_renamed,
+        .takes_updates = instance->takes_updates,
+        .sent = instance->sent,
         .address_names = instance->address_names,
         .assignment = instance->assignment,
         .token = instance->token,
@@ -71,6 +73,8 @@ static void restore_settings(struct instance *instance, const struct client_reco
     config->server.max_routes_per_client = client->max_routes;
     config->tunnel.vlan_pvid = client->vlan;
     instance->token = client->token;
+    instance->takes_updates = client->takes_updates;
+    instance->sent = client->sent.of[PUSH_LIVE_COUNT] ? client->sent : updates_digest(config);
     instance->address_names = client->address_names;
     instance->assignment = client->assignment;
     if (lease < 0 || !pool ||

@@ -13,6 +13,8 @@ struct recorded_route {
 struct client_record {
     const char *common_name, *username, *granted;
     bool is_renamed;
+    bool takes_updates;
+    struct push_digests sent; // zeros if unknown
     uint64_t address_names;
     struct assignment assignment;
     struct token_session token;

@@ -8,6 +8,7 @@
 #include "control/auth/token.h"
 #include "control/core/limits.h"
 #include "control/core/timer.h"
+#include "control/protocol/push.h"
 #include "control/server/pool.h"
 #include "control/tunnel/tunnel.h"
 
@@ -100,6 +101,11 @@ struct assignment {
     uint32_t is_fixed;
 };
 
+// Of the `push` lines: those of each name that a reload can change, or 0 for none; then the rest.
+struct push_digests {
+    uint64_t of[PUSH_LIVE_COUNT + 1];
+};
+
 struct instance {
     struct server *server;
     struct tunnel *tunnel; // NULL once closed
@@ -121,7 +127,7 @@ struct instance {
     bool retired;   // it is a client no longer, though its last message may be on its way
     bool announced; // to the management interface, which is owed >CLIENT:DISCONNECT
     bool holds_name, has_read_file;
-    bool push_wanted, pushed;
+    bool push_wanted, pushed, takes_updates;
     bool is_renamed; // by override-username
 
     uint64_t id;
@@ -131,6 +137,7 @@ struct instance {
     char *granted;                // directives from client-connect and the management interface
     struct assignment assignment;
     uint64_t address_names; // names_digest() of what that came from
+    struct push_digests sent;
     TAILQ_HEAD(, client_route) routes;
     LIST_HEAD(, claim) claims;
     unsigned claim_count; // of those that it was given
@@ -249,6 +256,8 @@ void addresses_close(struct server *server);
 // or -ENOSPC if the pool is needed and is empty.
 int addresses_assign(struct instance *instance);
 void addresses_release(struct instance *instance);
+// Gives a connected client other addresses, with their routes. Returns why it cannot, or NULL.
+const char *addresses_move(struct instance *instance, const struct assignment *wanted);
 
 // ---- routes.c ----
 
@@ -282,6 +291,24 @@ void learning_report(void *context, struct ipc_message *message);    // MSG_REPO
 // ---- pushes.c ----
 
 void pushes_send(struct instance *instance);
+// Whether that `push` line is kept from the client whose configuration this is.
+bool pushes_withholds(const struct config *config, const char *option);
+
+// ---- updates.c ----
+
+enum push_change {
+    PUSH_SAME = 0,
+    PUSH_LIVE = 1,  // by PUSH_UPDATE
+    PUSH_WAITS = 2, // until the client reconnects
+};
+
+// Both return the bits of enum push_change, between what the client has been sent and the `push`
+// lines of `config`, or of its own. The second also sends what it can.
+unsigned pushes_compare(const struct instance *instance, const struct config *config);
+unsigned pushes_update(struct instance *instance);
+struct push_digests updates_digest(const struct config *config);
+// Sends an operator's options, with commas between. Returns whether it did.
+bool updates_order(struct instance *instance, const char *list);
 
 // ---- record.c ----
 
