@@ -15,6 +15,7 @@
 #define RECEIVE_GOAL 256 // datagrams from one call, so that they stay in the cache
 #define FEWEST_MESSAGES 4
 #define SEGMENTS_MAX 64
+#define MERGED_MAX 128 // datagrams in a message, by the kernel's own limit
 #define SEGMENTED_SIZE_MAX 65000
 
 struct envelope {
@@ -157,10 +158,11 @@ static void read_control(struct udp_socket *udp, struct msghdr *header,
 }
 
 // Once merging is switched off, the kernel no longer says how to cut what it had queued. Such a
-// message repeats its opcode and peer-id where the datagrams of the last merged one did.
+// message repeats its opcode and peer-id where the datagrams of the last merged one did. A sender
+// chooses both, so the bound keeps it from having one datagram cut into thousands.
 static bool is_merged_unsaid(const struct udp_socket *udp, const uint8_t *bytes, unsigned size)
 {
-    return udp->merged_step && size >= udp->merged_step + sizeof(uint32_t) &&
+    return size >= udp->merged_step + sizeof(uint32_t) && size <= MERGED_MAX * udp->merged_step &&
            memcmp(bytes, bytes + udp->merged_step, sizeof(uint32_t)) == 0;
 }
 

@@ -236,6 +236,27 @@ static void what_was_merged_is_cut_after_merging_has_stopped(void **state)
     udp_close(udp);
 }
 
+static void a_sender_cannot_have_a_datagram_cut_into_thousands(void **state)
+{
+    static const uint8_t bytes[60000];
+    struct endpoint self;
+    struct udp_socket *udp = open_udp("127.0.0.1", "127.0.0.1", &self);
+    struct datagram datagrams[3];
+
+    set_merging(udp, true);
+    for (unsigned i = 0; i < 3; i++)
+        datagrams[i] = (struct datagram){packet_from_bytes(bytes, i < 2 ? 4 : sizeof(bytes)), self,
+                                         .merges = true};
+    udp_send(udp, datagrams, 3, &counters);
+    for (unsigned i = 0; i < 3; i++) {
+        await_datagrams(udp);
+        assert_int_equal(udp_receive(udp, datagrams, 1, &counters), 1);
+        assert_int_equal(datagrams->packet->data_len, i < 2 ? 4 : sizeof(bytes));
+        packet_free(datagrams->packet);
+    }
+    udp_close(udp);
+}
+
 static void the_closest_binding_fits_best(void **state)
 {
     struct endpoint at_one, at_any;
@@ -453,6 +474,7 @@ int main(void)
         TEST(datagrams_keep_order_and_addresses),
         TEST(dual_stack_sockets_carry_ipv4),
         TEST(what_was_merged_is_cut_after_merging_has_stopped),
+        TEST(a_sender_cannot_have_a_datagram_cut_into_thousands),
         TEST(the_closest_binding_fits_best),
         TEST(a_refused_datagram_spares_the_rest),
         TEST(streams_frame_however_the_bytes_arrive),
