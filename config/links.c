@@ -241,7 +241,7 @@ static void add_listeners(struct parser *parser)
 
     for (unsigned i = 0; i < draft->locals.count; i++)
         any_udp |= listener_of(parser, &draft->locals.items[i]).link.transport == TRANSPORT_UDP;
-    for (unsigned i = draft->locals.count - 1; i < draft->locals.count; i++) {
+    for (unsigned i = 0; i < draft->locals.count; i++) {
         struct link_draft listener = listener_of(parser, &draft->locals.items[i]);
 
         parser->origin = listener.origin;

@@ -12,7 +12,7 @@ void dataplane_send_listener(struct supervisor *supervisor, unsigned listener)
                      &(struct ipc_message){MSG_DP_SOCKET, &body, sizeof(body),
                                            .fds = group.data_fds, .fd_count = group.data_count});
     if (supervisor->paths)
-        paths_set_sockets(supervisor->paths, &group);
+        paths_set_sockets(supervisor->paths, listener, &group);
 }
 
 void dataplane_send_sockets(struct supervisor *supervisor)

@@ -48,7 +48,7 @@ static int open_socket(struct supervisor *supervisor, const struct msg_socket_op
     }
     sockets->held[request->kind].inherited = false;
     if (udp && !error &&
-        paths_prepare(supervisor->paths, &request->local.addr,
+        paths_prepare(supervisor->paths, request->listener, &request->local.addr,
                       &request->remote.addr) < 0) {
         supervisor_fail(supervisor);
         return -EOPNOTSUPP;

@@ -1,7 +1,7 @@
-// Whether the kernel may merge the datagrams that come to the daemon's port (UDP_GRO).
+// Whether the kernel may merge the datagrams that come to the daemon's ports (UDP_GRO).
 //
 // It merges before the firewall and tc see them, and cannot do so for some peers only. So merging
-// is a lease on the whole port: busy peers on the socket renew it, and any peer can forbid it.
+// is one lease on all the ports: busy peers on the socket renew it, and any peer can forbid it.
 #include <errno.h>
 #include <netinet/in.h>
 #include <netinet/udp.h>
@@ -15,17 +15,21 @@ static void set_option(int fd, int on)
 }
 
 // The kernel asks one socket of the group, which it picks by the flow's hash and not by our filter.
-static void set_merging(struct paths *paths, bool on)
+static void set_group(const struct udp_group *group, bool on)
 {
-    const struct udp_group *group = &paths->group;
-
-    paths->merging.on = on;
     if (!group->data_count)
         return;
     set_option(group->control_fd, on);
     set_option(group->probe_fd, on);
     for (unsigned i = 0; i < group->data_count; i++)
         set_option(group->data_fds[i], on);
+}
+
+static void set_merging(struct paths *paths, bool on)
+{
+    paths->merging.on = on;
+    for (unsigned i = 0; i < MAX_LISTENERS; i++)
+        set_group(&paths->outers[i].group, on);
 }
 
 static void on_lapse(evutil_socket_t fd, short events, void *paths)

@@ -6,7 +6,6 @@
 
 #include "common/log.h"
 #include "supervisor/paths/offload.h"
-#include "supervisor/paths/probe.h"
 #include "supervisor/paths/state.h"
 
 static const struct ipc_route dataplane_routes[] = {
@@ -34,7 +33,6 @@ static struct paths *create(struct event_base *base, const struct paths_settings
         paths->settings.kept = NULL;
         TAILQ_INIT(&paths->all);
         paths->peers = calloc(settings->max_peers, sizeof(struct peer_path *));
-        paths->probe_fd = -1;
         paths->netlink = netlink_open(NETLINK_ROUTE);
         paths->stack = stack_open(paths->netlink);
     }
@@ -139,23 +137,6 @@ void paths_set_dataplane(struct paths *paths, struct ipc *dataplane)
         ipc_add_routes(dataplane, dataplane_routes, paths);
     offload_set_dataplane(paths->offload, dataplane);
     ports_follow_dataplane(paths);
-}
-
-void paths_set_sockets(struct paths *paths, const struct udp_group *group)
-{
-    int probe_fd = group->probe_fd;
-    socklen_t size = sizeof(paths->probe_family);
-    int error = probe_fd < 0 ? 0 : probe_prepare(probe_fd);
-
-    if (error)
-        log_warning("Using kernel sockets for all peers: cannot probe their paths: %s",
-                    strerror(-error));
-    paths->probe_fd = error ? -1 : probe_fd;
-    if (paths->probe_fd >= 0)
-        getsockopt(probe_fd, SOL_SOCKET, SO_DOMAIN, &paths->probe_family, &size);
-    paths->group = *group;
-    merging_follow_sockets(paths);
-    ports_witness_samples(paths);
 }
 
 void paths_set_tunnel(struct paths *paths, unsigned ifindex)

@@ -35,7 +35,8 @@ void paths_set_dataplane(struct paths *paths, struct ipc *dataplane);
 // Call when a UDP socket has been opened, before any handshake, because attaching resets the link
 // of many NICs. `local` is the bound address and `remote` the one to be called; either may be NULL,
 // unset or a wildcard. Returns 0, or a negative errno after logging why `dataplane xdp` fails.
-int paths_prepare(struct paths *paths, const struct ip_addr *local, const struct ip_addr *remote);
+int paths_prepare(struct paths *paths, unsigned listener, const struct ip_addr *local,
+                  const struct ip_addr *remote);
 
 // Whether a port has yet to open for the first time, which may fail or reset its link.
 // Accepts NULL.
@@ -43,7 +44,7 @@ bool paths_are_opening(const struct paths *paths);
 
 // The descriptors stay the caller's. Apart from being read by nobody, the socket for probes must be
 // like the dataplane's in every way that the kernel can tell.
-void paths_set_sockets(struct paths *paths, const struct udp_group *group);
+void paths_set_sockets(struct paths *paths, unsigned listener, const struct udp_group *group);
 
 // The TUN or TAP device, or 0 when there is none.
 void paths_set_tunnel(struct paths *paths, unsigned ifindex);

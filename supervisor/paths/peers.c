@@ -100,7 +100,7 @@ static bool roam(struct grants *grants, struct peer_path *peer, bool routed)
     struct paths *paths = grants->paths;
     struct kernel_route route;
 
-    if (ip_is_set(&paths->outer.local) || !ip_is_set(&paths->outer.remote) ||
+    if (ip_is_set(&paths->outers[0].local) || !ip_is_set(&paths->outers[0].remote) ||
         route_get(paths, &peer->remote, &(struct endpoint){.port = peer->local.port}, &route) < 0 ||
         route.ifindex == paths->tunnel || !ip_is_set(&route.source))
         return false;
@@ -137,11 +137,11 @@ static bool look_up_route(struct paths *paths, struct peer_path *peer)
 }
 
 // Returns why no probe is of any use, or NULL.
-static const char *rule_out(const struct paths *paths, const struct peer_path *peer)
+static const char *rule_out(const struct peer_path *peer, const struct udp_group *prober)
 {
     if (peer->route.type == RTN_LOCAL)
         return "it is on this host";
-    return paths->probe_fd < 0 ? "it has no socket" : NULL;
+    return prober ? NULL : "it has no socket";
 }
 
 // With `probes`, the kernel is asked anew. A peer whose route has changed is probed in any case.
@@ -167,7 +167,8 @@ static void serve(struct grants *grants, struct peer_path *peer, bool probes)
             return;
     }
 
-    const char *reason = rule_out(paths, peer);
+    const struct udp_group *prober = outer_prober(paths, &peer->local);
+    const char *reason = rule_out(peer, prober);
 
     if (reason) {
         verdict_refuse(peer, reason);
@@ -175,8 +176,8 @@ static void serve(struct grants *grants, struct peer_path *peer, bool probes)
     } else {
         if (probes || !peer->probed_ms) {
             peer->probed_ms = grants->now_ms;
-            probe_send(paths->probe_fd, paths->probe_family, &peer->local, &peer->remote,
-                       paths->stack, &peer->probe);
+            probe_send(prober->probe_fd, prober->family, &peer->local, &peer->remote, paths->stack,
+                       &peer->probe);
         }
         verdict_reach(paths, peer, grants->rules_version);
         if (peer->wanted_ms == grants->now_ms && (peer->hop.port == PORT_NONE || peer->inlet))

@@ -246,8 +246,12 @@ void ports_witness_samples(struct paths *paths)
 {
     int error = 0;
 
-    for (unsigned i = 0; paths->steering && i < paths->group.data_count && !error; i++)
-        error = steering_witness(paths->steering, paths->group.data_fds[i]);
+    for (unsigned listener = 0; paths->steering && listener < MAX_LISTENERS; listener++) {
+        const struct udp_group *group = &paths->outers[listener].group;
+
+        for (unsigned i = 0; i < group->data_count && !error; i++)
+            error = steering_witness(paths->steering, group->data_fds[i]);
+    }
     if (error)
         log_warning("A flood may take peers off the fast path: cannot filter the socket: %s",
                     strerror(-error));

@@ -11,7 +11,9 @@ static int look_up(struct paths *paths, const struct endpoint *to, const struct 
 {
     struct route_question question = {*to, from, mark};
 
-    if (from && paths->bound_ifindex)
+    if (from && from->scope)
+        question.to.scope = from->scope;
+    else if (from && paths->bound_ifindex)
         question.to.scope = paths->bound_ifindex;
     return route_look_up(paths->netlink, &question, route);
 }

@@ -100,9 +100,11 @@ struct paths {
     int steering_error; // why the program would not load
 
     struct outer_socket {
-        bool wanted;
+        bool wanted;                  // its interface has yet to be attached to
         struct ip_addr local, remote; // not set for a wildcard
-    } outer;
+        struct udp_group group;
+        bool probes;         // can be sent
+    } outers[MAX_LISTENERS]; // a daemon that is no server has only the first
 
     TAILQ_HEAD(, path) all;
     unsigned path_count;
@@ -111,8 +113,6 @@ struct paths {
 
     struct peer_path **peers; // by slot
     uint32_t peer_slots;      // no peer has a slot this high
-    struct udp_group group;
-    int probe_fd, probe_family; // -1 where probes cannot be sent
     struct merging {
         struct event *lapse; // pending for as long as the kernel may be merging
         bool on;
@@ -169,6 +169,8 @@ void mirrors_free(struct paths *paths);
 
 // outer.c
 int outer_attach(struct paths *paths, bool required);
+// The sockets that packets to `local` come to, or NULL if they cannot send a probe.
+const struct udp_group *outer_prober(const struct paths *paths, const struct endpoint *local);
 
 // routes.c
 struct table_route {
