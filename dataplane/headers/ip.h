@@ -64,8 +64,9 @@ static inline uint8_t ip_header_tos(const uint8_t *ip)
     return ip_header_is_v6(ip) ? (uint8_t)(load_be16(ip) >> 4) : ip[1];
 }
 
-// The UDP header of a datagram or of its first fragment, or NULL. A later fragment gives noise.
-static inline const uint8_t *ip_header_udp(const uint8_t *ip, unsigned length)
+// The first SIZE_UDP bytes of that protocol's header in a packet or in its first fragment, or NULL.
+// A later fragment gives noise.
+static inline const uint8_t *ip_header_next(const uint8_t *ip, unsigned length, uint8_t wanted)
 {
     bool ipv6 = ip_header_is_v6(ip);
     unsigned at = ipv6 ? SIZE_IP6 : (ip[0] & 0xfU) * 4;
@@ -75,7 +76,12 @@ static inline const uint8_t *ip_header_udp(const uint8_t *ip, unsigned length)
         protocol = ip[at];
         at += IPV6_FRAGMENT_HEADER;
     }
-    return protocol == IPPROTO_UDP && at + SIZE_UDP <= length ? ip + at : NULL;
+    return protocol == wanted && at + SIZE_UDP <= length ? ip + at : NULL;
+}
+
+static inline const uint8_t *ip_header_udp(const uint8_t *ip, unsigned length)
+{
+    return ip_header_next(ip, length, IPPROTO_UDP);
 }
 
 // An IP packet inside an Ethernet frame.

@@ -27,10 +27,17 @@ bool router_between_peers(struct worker *worker, const struct peer *from, struct
     return to != NULL;
 }
 
-// Our own datagrams, which would go round for ever, growing each time.
-static bool is_recursive(const struct peer *peer, const uint8_t *ip)
+// Our own packets, which would go round for ever, growing each time. IPsec may have wrapped them.
+static bool is_recursive(const struct peer *peer, const uint8_t *ip, unsigned length)
 {
-    return ip_header_is_for(ip, &peer->settings.remote.addr) && !peer->settings.allow_recursion;
+    const struct msg_peer *settings = &peer->settings;
+    const uint8_t *ports;
+
+    if (likely(!ip_header_is_for(ip, &settings->remote.addr)) || settings->allow_recursion)
+        return false;
+    ports = ip_header_next(ip, length, settings->stream ? IPPROTO_TCP : IPPROTO_UDP);
+    return ports ? load_be16(ports + 2) == settings->remote.port
+                 : ip_header_next(ip, length, IPPROTO_ESP) != NULL;
 }
 
 static void to_only_peer(struct worker *worker, struct rte_mbuf *const *mbufs, unsigned count)
@@ -42,7 +49,7 @@ static void to_only_peer(struct worker *worker, struct rte_mbuf *const *mbufs, u
             worker_drop(worker, mbufs[i], DROP_NO_KEY);
         else if (unlikely(!ip_header_is_sound(packet_data(mbufs[i]), mbufs[i]->data_len)))
             worker_drop(worker, mbufs[i], DROP_NOT_IP);
-        else if (unlikely(is_recursive(peer, packet_data(mbufs[i]))))
+        else if (unlikely(is_recursive(peer, packet_data(mbufs[i]), mbufs[i]->data_len)))
             worker_drop(worker, mbufs[i], DROP_RECURSIVE);
         else
             outbound_packet(worker, peer, mbufs[i]);

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from harness import PENSTOCK, SERVER_INNER, SERVER_OUTER, STOCK, Roles, ping, wait_for
+from harness import PENSTOCK, SERVER_INNER, STOCK, Roles, features, ping, wait_for
 
 AS_CLIENT = Roles(STOCK, PENSTOCK)
 
@@ -119,13 +119,6 @@ def test_remap_usr1_makes_a_restart_read_the_file_again(lab):
     wait_for(lambda: "10.1.0.0/16" in client.host.routes(), "the new route")
 
 
-@pytest.mark.parametrize("allowed", [False, True], ids=["default", "allowed"])
-def test_packets_for_the_servers_outer_address_need_allow_recursive_routing(lab, allowed):
-    tunnel = lab.tunnel(AS_CLIENT, client="mark 7\n" + "allow-recursive-routing" * allowed)
-    host = tunnel.client.host
-    host.ip(f"route add {SERVER_OUTER} dev tun0 table 9", "rule add not fwmark 7 table 9")
-    assert ping(host, SERVER_INNER)
-    if allowed:
-        assert ping(host, SERVER_OUTER)
-    else:
-        assert not ping(host, SERVER_OUTER, timeout=1).received
+@pytest.mark.parametrize("proto, allowed", [("udp", False), ("tcp", False), ("udp", True)])
+def test_only_packets_for_the_servers_port_need_allow_recursive_routing(lab, proto, allowed):
+    features.recursive_routing(lab, AS_CLIENT, proto, allowed)

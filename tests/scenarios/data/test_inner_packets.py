@@ -2,6 +2,7 @@
 
 from harness import (PENSTOCK, SERVER_INNER, STOCK, Capture, Roles, UdpStream, ping, transfer,
                      wait_for, wait_reachable)
+from harness.paths import wait_path
 
 AS_CLIENT = Roles(STOCK, PENSTOCK)
 
@@ -56,7 +57,9 @@ def test_passtos_copies_the_inner_tos(lab, roles):
 def test_packets_for_the_server_itself_do_not_go_round_for_ever(lab):
     t = lab.tunnel(AS_CLIENT)
     t.check()
-    assert not ping(t.client.host, "192.0.2.1", timeout=0.3, options="-I tun0").received
+    t.client.host.ip("route add 192.0.2.1 dev tun0")
+    wait_path(t.client, "socket")
+    assert not ping(t.client.host, SERVER_INNER, timeout=0.3).received
     assert t.client.drops("recursive") >= 3
 
 
