@@ -31,9 +31,17 @@ static struct kernel_route way_out(const struct routes_setting *setting)
     return way.ifindex == setting->ifindex ? default_route(setting, way.family) : way;
 }
 
+static uint32_t metric_of(const struct route *route)
+{
+    return route->metric > 0 ? (uint32_t)route->metric : 0;
+}
+
+// A claim has no room for the route's table, which is therefore spread over its metric.
 static struct route_claim claim_on(const struct route *route)
 {
-    return (struct route_claim){route->prefix, route->metric > 0 ? (uint32_t)route->metric : 0};
+    uint32_t table = route->table == RT_TABLE_MAIN ? 0 : route->table;
+
+    return (struct route_claim){route->prefix, metric_of(route) + table * 2654435761U};
 }
 
 static struct kernel_route for_kernel(const struct route *route)
@@ -42,7 +50,7 @@ static struct kernel_route for_kernel(const struct route *route)
                                  .gateway = route->direct ? (struct ip_addr){{0}} : route->gateway,
                                  .ifindex = route->ifindex,
                                  .table = route->table ? route->table : RT_TABLE_MAIN,
-                                 .metric = claim_on(route).metric,
+                                 .metric = metric_of(route),
                                  .protocol = route->outside ? OWN_PROTOCOL : RTPROT_BOOT};
 }
 
