@@ -109,7 +109,7 @@ const struct directive tunnel_directives[] = {
     {"block-ipv6", "", PUSHED | ROUTING, FLAG(tunnel.block_ipv6),
      "Answer inner IPv6 with \"no route to host\"."},
     {"allow-recursive-routing", "", 0, FLAG(tunnel.allow_recursive_routing),
-     "Carry packets addressed to the peer's outer address."},
+     "Carry even packets for the peer's outer address and port."},
     {"client-nat", "snat|dnat NETWORK NETMASK ALIAS", PUSHED | ROUTING, CALL(add_client_nat),
      "Translate one IPv4 network to another, without state."},
     {"vlan-tagging", "", SERVER_ONLY, FLAG(tunnel.vlan_tagging),

@@ -136,9 +136,12 @@ bool options_find(const char *options, const char *name, char *value, size_t siz
     return find(options, ',', ' ', name, value, size);
 }
 
-// An AEAD cipher's string hides `auth`, and the digest then matters to nobody.
+// An AEAD cipher's string hides `auth`, and the digest then matters to nobody. Nor does the type of
+// `dev null`, which OpenVPN 2.7 calls tun.
 static bool is_comparable(const char *name, const char *ours, const char *theirs)
 {
+    if (strcmp(name, "dev-type") == 0)
+        return strcmp(ours, "null") != 0 && strcmp(theirs, "null") != 0;
     return strcmp(name, "auth") != 0 ||
            (strcmp(ours, "[null-digest]") != 0 && strcmp(theirs, "[null-digest]") != 0);
 }
