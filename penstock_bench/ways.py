@@ -180,7 +180,8 @@ class OpenVPN(Tunnel):
             config = "\n".join([
                 roles[index], f"dev {plan.device}", "dev-type tun", f"local {self.outer(end)}",
                 f"proto udp{6 if ':' in server else 4}", f"port {plan.port}", "verb 1",
-                "mute-replay-warnings", tuned(plan.mtu), self.settings(end),
+                "mute-replay-warnings", "setenv opt dns-updown disable", tuned(plan.mtu),
+                self.settings(end),
                 f"peer-fingerprint {_fingerprint(certificates[1 - index])}",
                 f"<cert>\n{certificates[index]}</cert>\n<key>\n"])
             pid = remote.start(*self.command, "--config", "stdin",

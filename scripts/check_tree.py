@@ -24,6 +24,7 @@ LAYERS: dict[str, list[str]] = {
     "dataplane": ["xdp"],
     "control": ["state", "config", "requests"],
     "hooks": ["config", "requests"],
+    "dns": ["requests"],
     "supervisor": ["state", "kernel", "config", "requests", "xdp"],
     "supervisor/tools": ["kernel", "config", "control/auth"],
     "cli": ["kernel", "config", "control/auth"],

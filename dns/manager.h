@@ -1,0 +1,13 @@
+// Who is in charge of this host's name servers.
+#pragma once
+
+// Claims store these numbers.
+enum dns_manager {
+    MANAGER_NONE, // the resolver is that of another network namespace, and must be left alone
+    MANAGER_FILE,
+    MANAGER_RESOLVCONF,
+    MANAGER_RESOLVED,
+};
+
+enum dns_manager manager_find(void);
+const char *manager_name(enum dns_manager manager);
