@@ -22,7 +22,7 @@ static const struct cli_command {
     {"kick", ctl_kick, "[--halt] NAME | ADDRESS[:PORT] | --id ID", "disconnect clients"},
     {"drain", ctl_drain, "[--rate CLIENTS_PER_SECOND] [--wait] | --cancel",
      "move every client to other servers"},
-    {"reload", ctl_reload, "", "apply new certificates, lists and pushes"},
+    {"reload", ctl_reload, "[--dry-run]", "apply a changed configuration, keeping the tunnels"},
     {"upgrade", ctl_upgrade, "[PROGRAM]", "move to newly installed programs, keeping every tunnel"},
     {"nics", ctl_nics, "[--json]", "list the NICs, and what each can do"},
     {"bind", ctl_bind, "[--force] [--persist] [--no-iommu] [--hugepages MB] NIC... | --restore",

@@ -1,4 +1,4 @@
-cli_sources = files('check.c', 'ctl.c', 'daemons.c', 'drain.c', 'main.c', 'orders.c', 'speed.c',
+cli_sources = files('check.c', 'ctl.c', 'daemons.c', 'drain.c', 'main.c', 'orders.c', 'reload.c', 'speed.c',
                     'metrics/metrics.c', 'metrics/metrics_page.c', 'nics/bind.c',
                     'nics/hugepages.c', 'nics/nic.c', 'nics/nics.c', 'nics/no_iommu.c',
                     'nics/saved_nics.c',

@@ -32,20 +32,6 @@ int ctl_kick(int argc, char **argv)
     return 0;
 }
 
-int ctl_reload(int argc, char **argv)
-{
-    json_t *answer;
-
-    if (argc != 1)
-        return CTL_USAGE;
-    answer = ctl_ask("reload", NULL);
-    if (!answer)
-        return 1;
-    puts("Reloaded");
-    json_decref(answer);
-    return 0;
-}
-
 int ctl_upgrade(int argc, char **argv)
 {
     char program[PATH_MAX];

@@ -59,6 +59,12 @@ int config_apply_client(struct config *copy, const char *name, const void *text,
 // other (they differ only in certificates, keys for TLS, revocation, pushes, per-client settings
 // and the like), or else the name of a directive whose change needs a restart.
 const char *config_needs_restart(const struct config *old, const struct config *new);
+// Whether the lines of that directive differ.
+bool config_differs(const struct config *old, const struct config *new, const char *directive);
+// Tells of each line that has gone ('-') or come ('+'), and names each directive ('~') whose lines
+// are in another order or whose file or block has other contents. Returns 0 or -ENOMEM.
+int config_each_change(const struct config *old, const struct config *new,
+                       void (*visit)(void *context, char sign, const char *text), void *context);
 
 // The value of a `setenv` variable, or NULL.
 const char *config_getenv(const struct config *config, const char *name);

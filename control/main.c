@@ -161,7 +161,7 @@ static int open_parts(struct control_process *process, struct ipc_message *messa
     };
     static const struct ipc_route control_routes[] = {
         {MSG_SIGNAL, sizeof(struct msg_signal), on_signal},
-        {MSG_RELOAD, 0, reload_handle},
+        {MSG_RELOAD, sizeof(struct msg_reload), reload_handle},
         {0},
     };
     const struct msg_control_start *start = message->body;

@@ -174,8 +174,21 @@ static void on_mark(void *context, struct ipc_message *message)
     ipc_send(dataplane.supervisor, MSG_DP_MARK, NULL, 0);
 }
 
+static void on_reload(void *context, struct ipc_message *message)
+{
+    const struct msg_dp_reload *settings = message->body;
+
+    log_set_verb(settings->verb);
+    if (settings->asks_first)
+        __atomic_store_n(&dataplane.settings.asks_first, 1, __ATOMIC_RELAXED);
+}
+
 static const struct ipc_route running_routes[] = {
-    {MSG_EXPORT, 0, on_export}, {MSG_DP_MARK, 0, on_mark}, {MSG_ROLL_CALL, 0, on_roll_call}, {0}};
+    {MSG_DP_RELOAD, sizeof(struct msg_dp_reload), on_reload},
+    {MSG_EXPORT, 0, on_export},
+    {MSG_DP_MARK, 0, on_mark},
+    {MSG_ROLL_CALL, 0, on_roll_call},
+    {0}};
 
 static void on_start(void *context, struct ipc_message *message)
 {

@@ -67,10 +67,34 @@ static void take_roll_call(void *process, struct ipc_message *message)
     ipc_send(((struct hooks_process *)process)->ipc, MSG_ROLL_CALL, NULL, 0);
 }
 
+// After a failure no call may run by the old scripts. The next process starts with the new ones.
+static void take_reload(void *context, struct ipc_message *message)
+{
+    struct hooks_process *process = context;
+    struct config *old = process->config, *config = NULL;
+    int error = config_snapshot_read(&config, message->fd_count > 0 ? message->fds[0] : -1);
+
+    if (error < 0 || config->hooks.plugins.count != process->plugin_count) {
+        log_error("cannot take up the reloaded scripts");
+        config_free(config);
+        ipc_stop_receiving(process->ipc);
+        process->status = 1;
+        event_base_loopbreak(process->base);
+        return;
+    }
+    process->config = config;
+    log_set_verb(config->process.verb);
+    variables_clear(&process->common);
+    variables_add_config(&process->common, config, getppid(), process->start_time);
+    plugins_follow(process);
+    config_free(old);
+}
+
 static int start(struct hooks_process *process, struct ipc_message *message)
 {
     static const struct ipc_route routes[] = {
         {MSG_HOOKS_DEVICE, 0, take_device},
+        {MSG_HOOKS_RELOAD, 0, take_reload},
         {MSG_HOOKS_PEER, 0, take_peer},
         {MSG_HOOK_RUN, sizeof(struct msg_hook_run), take_run},
         {MSG_HOOKS_PART, 0, take_part},
@@ -93,6 +117,7 @@ static int start(struct hooks_process *process, struct ipc_message *message)
         inherited->numbers[inherited->count] = body->numbers[inherited->count];
     }
     process->device_is_up = body->device_is_up;
+    process->start_time = body->start_time;
     process->sandbox = body->sandbox;
     process->sandbox.parent_pid = process->privileged.parent_pid = getpid();
     variables_add_config(&process->common, process->config, getppid(), body->start_time);

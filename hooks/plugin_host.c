@@ -348,6 +348,11 @@ static void take_last_part(void *context, struct ipc_message *message)
     ipc_parts_clear(&host->parts);
 }
 
+static void take_verb(void *host, struct ipc_message *message)
+{
+    log_set_verb(*(const int32_t *)message->body);
+}
+
 static void on_closed(void *context, int error)
 {
     event_base_loopbreak(((struct host *)context)->base);
@@ -360,6 +365,7 @@ int host_main(int channel)
         {MSG_HOST_CALL, sizeof(struct msg_host_call), take_last_part},
         {MSG_HOST_PART, 0, take_part},
         {MSG_HOST_FORGET, sizeof(uint64_t), take_forget},
+        {MSG_HOST_VERB, sizeof(int32_t), take_verb},
         {0},
     };
     static struct host host;

@@ -14,6 +14,7 @@ enum {
     MSG_HOST_CALL,         // msg_host_call and strings, then any certificate in PEM
     MSG_HOST_FORGET,       // uint64_t, a client; not answered
     MSG_HOST_PART,         // no body; a part of the next tail
+    MSG_HOST_VERB,         // int32_t
 
     MSG_HOST_OPENED, // uint32_t, a bit for each type that the plugin wants
     MSG_HOST_TEXT,   // no body; a part of the next result's tail

@@ -68,7 +68,7 @@ bool plugin_wants(const struct plugin *plugin, int type)
 
 static void announce_if_ready(struct hooks_process *process)
 {
-    struct msg_hooks_ready ready = {hook_scripts(process->config)};
+    struct msg_hooks_ready ready = {0};
 
     for (unsigned i = 0; i < process->plugin_count; i++) {
         const struct plugin *plugin = &process->plugins[i];
@@ -398,6 +398,16 @@ void plugins_take_forget(void *context, struct ipc_message *message)
     for (unsigned i = 0; i < process->plugin_count; i++)
         if (process->plugins[i].opened)
             ipc_send(process->plugins[i].ipc, MSG_HOST_FORGET, message->body, message->size);
+}
+
+void plugins_follow(struct hooks_process *process)
+{
+    int32_t verb = process->config->process.verb;
+
+    for (unsigned i = 0; i < process->plugin_count; i++) {
+        process->plugins[i].command = &process->config->hooks.plugins.items[i];
+        ipc_send(process->plugins[i].ipc, MSG_HOST_VERB, &verb, sizeof(verb));
+    }
 }
 
 int plugins_start(struct hooks_process *process, const struct msg_hooks_start *start)

@@ -81,6 +81,7 @@ struct hooks_process {
     struct plugin *plugins;
     unsigned plugin_count;
     bool device_is_up; // `up` has run, and `down` has not
+    int64_t start_time;
     int status;
 };
 
@@ -124,6 +125,7 @@ pid_t spawn_plugin_host(int channel, const struct inherited *inherited);
 
 // plugins.c: one process for each plugin, and the queue in front of it.
 int plugins_start(struct hooks_process *process, const struct msg_hooks_start *start);
+void plugins_follow(struct hooks_process *process); // a reloaded configuration
 void plugins_stop(struct hooks_process *process);
 bool plugins_reap(struct hooks_process *process, pid_t pid);
 void plugins_take_forget(void *context, struct ipc_message *message);

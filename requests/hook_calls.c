@@ -26,7 +26,7 @@ struct hooks {
     struct event_base *base;
     int (*send)(void *context, const struct ipc_message *message);
     void *context;
-    uint32_t wanted;
+    uint32_t scripts, plugins; // a bit for each hook that they want
     bool has_plugins;
     uint32_t plugin_resets;
     uint64_t last_id;
@@ -174,7 +174,7 @@ void hooks_take_ready(void *arg, struct ipc_message *message)
 {
     struct hooks *hooks = arg;
 
-    hooks->wanted |= ((const struct msg_hooks_ready *)message->body)->wanted;
+    hooks->plugins |= ((const struct msg_hooks_ready *)message->body)->wanted;
 }
 
 const struct variables *hooks_device(const struct hooks *hooks)
@@ -191,7 +191,7 @@ struct hooks *hooks_create(struct event_base *base, const struct config *config,
     if (hooks == NULL)
         return NULL;
     hooks->base = base;
-    hooks->wanted = hook_scripts(config);
+    hooks->scripts = hook_scripts(config);
     hooks->has_plugins = config->hooks.plugins.count > 0;
     hooks->send = send;
     hooks->context = context;
@@ -242,7 +242,17 @@ bool hooks_want(const struct hooks *hooks, enum hook hook)
                         ? HOOK_BIT(HOOK_CLIENT_DISCONNECT) | HOOK_BIT(HOOK_LEARN_ADDRESS)
                         : HOOK_BIT(hook);
 
-    return hooks != NULL && (hooks->wanted & bits);
+    return hooks != NULL && ((hooks->scripts | hooks->plugins) & bits);
+}
+
+bool hooks_plugins_want(const struct hooks *hooks, enum hook hook)
+{
+    return hooks != NULL && (hooks->plugins & HOOK_BIT(hook));
+}
+
+void hooks_follow(struct hooks *hooks, const struct config *config)
+{
+    hooks->scripts = hook_scripts(config);
 }
 
 static bool send_call(const struct hook_call *call, const struct hook_request *request)
@@ -306,7 +316,7 @@ void hooks_describe_device(struct hooks *hooks, const struct variables *variable
 
 void hooks_describe_peer(struct hooks *hooks, const struct variables *variables)
 {
-    if (hooks != NULL && (hooks->has_plugins || hooks->wanted))
+    if (hooks != NULL && (hooks->has_plugins || hooks->scripts))
         hooks->send(hooks->context, &(struct ipc_message){MSG_HOOKS_PEER, .tail = variables->bytes,
                                                           .tail_size = variables->size});
 }

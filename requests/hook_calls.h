@@ -76,6 +76,9 @@ void hooks_free(struct hooks *hooks);
 // Whether a script or a plugin handles it; exact from MSG_CONTROL_GO on. A server that wants
 // HOOK_AUTH_USER_PASS_VERIFY requires passwords.
 bool hooks_want(const struct hooks *hooks, enum hook hook);
+bool hooks_plugins_want(const struct hooks *hooks, enum hook hook);
+// Takes up the scripts of a reloaded configuration.
+void hooks_follow(struct hooks *hooks, const struct config *config);
 
 // Changes whenever a plugin has lost what it knew. Never 0.
 uint32_t hooks_plugin_life(const struct hooks *hooks);

@@ -27,10 +27,15 @@
 
 static const int handled_signals[] = {SIGTERM, SIGINT, SIGHUP, SIGUSR1, SIGUSR2};
 static const struct order_command command_table[] = {
-    {"status", command_status},   {"clients", command_clients},
-    {"capture", command_capture}, {"kick", command_kick},
-    {"reload", command_reload},   {"upgrade", command_upgrade},
-    {"drain", command_drain},     {0},
+    {"status", command_status},
+    {"clients", command_clients},
+    {"capture", command_capture},
+    {"kick", command_kick},
+    {"reload", command_reload},
+    {"upgrade", command_upgrade},
+    {"drain", command_drain},
+    {"preview-reload", command_preview_reload},
+    {0},
 };
 static int nice_added;
 

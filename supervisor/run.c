@@ -14,12 +14,13 @@
 #include "supervisor/device/device.h"
 #include "supervisor/network/export.h"
 #include "supervisor/orders/drain.h"
+#include "supervisor/orders/reload.h"
 #include "supervisor/process/service.h"
 #include "supervisor/scripts/scripts.h"
 #include "supervisor/upgrade/overlap.h"
 #include "supervisor/upgrade/upgrade.h"
 
-#define MOST_PEERS (1 << 18)
+#define LEAST_SLOTS 1024 // of a server, so that a reload can raise a low max-clients in place
 #define TICK_SECONDS 10
 #define LEAVE_SECONDS 6
 
@@ -173,7 +174,7 @@ static void on_tick(evutil_socket_t fd, short events, void *argument)
 int run_init(struct supervisor *supervisor, struct supervisor_process *process,
              struct config *config)
 {
-    uint32_t max_peers = config->server.enabled ? MIN(config->server.max_clients, MOST_PEERS) : 1;
+    uint32_t max_peers = config->server.enabled ? MAX(config_most_peers(config), LEAST_SLOTS) : 1;
     struct event_base *base = process->base;
 
     *supervisor = (struct supervisor){.process = process,
@@ -201,6 +202,7 @@ int run_init(struct supervisor *supervisor, struct supervisor_process *process,
         dataplane_init(supervisor, on_dataplane_ended) < 0 || scripts_init(supervisor) < 0 ||
         export_init(supervisor) < 0)
         return -EINVAL;
+    supervisor_bound_memory(supervisor, 0);
     return 0;
 }
 
@@ -216,6 +218,7 @@ void run_free(struct supervisor *supervisor)
 {
     struct event *timers[] = {supervisor->tick, supervisor->stop_timer, supervisor->ready_timer};
 
+    reload_abandon(supervisor, "the daemon is stopping");
     metrics_stop(supervisor);
     upgrade_free(supervisor);
     drain_free(supervisor);

@@ -4,10 +4,12 @@
 #include <event2/event.h>
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "supervisor/process/service.h"
+#include "supervisor/scripts/relay.h"
 
 void supervisor_fail(struct supervisor *supervisor)
 {
@@ -51,4 +53,10 @@ int supervisor_map_counters(struct supervisor *supervisor)
     }
     fchmod(supervisor->counters_fd, 0600);
     return 0;
+}
+
+void supervisor_bound_memory(struct supervisor *supervisor, uint32_t connected)
+{
+    supervisor->peers.allowed = MAX(config_most_peers(supervisor->config), connected);
+    hook_relay_bound(supervisor->scripts.relay, supervisor->peers.allowed);
 }

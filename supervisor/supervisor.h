@@ -69,6 +69,13 @@ static inline unsigned config_listeners(const struct config *config)
     return config->server.enabled ? config->connections.count : 1;
 }
 
+static inline uint32_t config_most_peers(const struct config *config)
+{
+    uint32_t most = config->server.enabled ? (uint32_t)config->server.max_clients : 1;
+
+    return most < CONFIG_MAX_CLIENTS ? most : CONFIG_MAX_CLIENTS;
+}
+
 static inline struct sockets *supervisor_sockets(const struct supervisor *supervisor,
                                                  unsigned listener)
 {
@@ -78,6 +85,9 @@ static inline struct sockets *supervisor_sockets(const struct supervisor *superv
 
 // Makes the counters, unless an upgrade has brought them. Returns 0, or -ENOMEM after logging.
 int supervisor_map_counters(struct supervisor *supervisor);
+// Bounds what control can make us hold: by max-clients, or by the peers that are there if a reload
+// has set it lower than that.
+void supervisor_bound_memory(struct supervisor *supervisor, uint32_t connected);
 // Calls `stop`, after an error that has been logged.
 void supervisor_fail(struct supervisor *supervisor);
 // Tells whoever started us that the start has worked. Only the first call counts.

@@ -32,7 +32,7 @@ enum {
     // No body. Every TLS key can now only receive, so renegotiate with every peer at once. Static
     // keys need nothing. Each TCP stream has already had its MSG_STREAM_CLOSE.
     MSG_DATAPLANE_RESTARTED,
-    MSG_RELOAD, // no body; a new configuration snapshot, which needs no restart
+    MSG_RELOAD, // msg_reload; a new configuration snapshot, which needs no restart
     MSG_KICK,   // msg_kick
     MSG_LOG,    // msg_log; the tail is a line of any process. Only with `management`; never log it
     MSG_SAVE_TOTALS, // no body; an upgrade is near, so store what has been counted
@@ -52,6 +52,8 @@ enum {
     MSG_DEVICE_DOWN,   // msg_device_down; answered by MSG_DEVICE_CLOSED
     MSG_DEVICE_LINK,   // msg_device_link; never from a server
     MSG_PEER_RECORD,   // msg_peer_record; the tail is control's own state for the peer
+    MSG_RELOAD_TAKEN,  // no body; all that follows is by the new configuration
+    MSG_RELOAD_EFFECT, // msg_reload_effect
     MSG_RELOADED,      // msg_answer; after an error nothing has changed, and the tail says why
     MSG_VERB,          // int32_t; the management interface changed `verb`
     MSG_MUTE,          // int32_t; likewise

@@ -31,6 +31,7 @@ enum {
     MSG_BYPASS_HOP,   // msg_bypass_hop
     MSG_DP_KEYS,      // no body; the tail is some msg_kept_key
     MSG_DP_MARK,      // no body; comes back, when all before it has been done
+    MSG_DP_RELOAD,    // msg_dp_reload
 
     // From the dataplane.
     MSG_DP_STARTED, // no body; follows a MSG_PORT_STATE for each DPDK port
@@ -153,6 +154,12 @@ struct msg_peer_path {
 // that port and tag whose prefix holds its source, and the longest BYPASS_TUNNEL or BYPASS_KERNEL
 // prefix that holds its destination is a BYPASS_TUNNEL. A packet from the tunnel leaves directly
 // if a BYPASS_LAN prefix holds its destination, it has a next hop, and it is not the host's own.
+// As in msg_dp_start. Once `asks_first` is set it stays so, since questions may be open.
+struct msg_dp_reload {
+    int32_t verb;
+    uint32_t asks_first;
+};
+
 enum bypass_kind {
     BYPASS_LAN,
     BYPASS_TUNNEL, // the kernel routes this prefix into the tunnel

@@ -9,7 +9,7 @@
 
 // The hooks process outlives an upgrade, whose trial refuses any other number. Raise it with each
 // change to what that process sends or takes, or to IPC_VERSION.
-#define HOOKS_CHANNEL_VERSION 1
+#define HOOKS_CHANNEL_VERSION 2
 
 enum hook {
     // Only the supervisor may ask for these.
@@ -46,7 +46,8 @@ enum {
     MSG_HOOK_FORGET,         // msg_hook_ref with a client's; plugins free what they hold for it
     MSG_HOOKS_ORPHANED,      // no body; control has gone, which cancels its calls under way
     MSG_HOOK_TURN,           // msg_hook_ref; the answer to MSG_HOOK_WANTS_TURN
-    MSG_HOOKS_PART, // no body; a part of the next MSG_HOOKS_DEVICE's or MSG_HOOK_RUN's tail
+    MSG_HOOKS_PART,   // no body; a part of the next MSG_HOOKS_DEVICE's or MSG_HOOK_RUN's tail
+    MSG_HOOKS_RELOAD, // no body; a new snapshot, with the same plugins
 
     // From it.
     MSG_HOOKS_READY,     // msg_hooks_ready; it takes calls. Again if a plugin comes back changed
@@ -67,7 +68,7 @@ enum {
 };
 
 struct msg_hooks_ready {
-    uint32_t wanted; // a bit for each hook that has a script or a plugin
+    uint32_t wanted; // a bit for each hook that a plugin wants
     uint32_t zero;
     uint32_t plugin_types[HOOK_MAX_PLUGINS]; // all that each has ever asked for
 };

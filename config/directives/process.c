@@ -82,7 +82,8 @@ const struct directive process_directives[] = {
     {"log", "FILE", 0, CALL(set_log), "Log to this file, emptying it first."},
     {"log-append", "FILE", 0, CALL(set_log), "Log to the end of this file."},
     {"syslog", "[NAME]", 0, CALL(set_syslog), "Log to syslog."},
-    {"verb", "LEVEL", 0, NUMBER(process.verb, 0, 99), "How much to log, from 0 to 4. Default 1."},
+    {"verb", "LEVEL", RELOADS, NUMBER(process.verb, 0, 99),
+     "How much to log, from 0 to 4. Default 1."},
     {"mute", "COUNT", 0, NUMBER(process.mute, 0, INT_MAX),
      "Log at most this many like messages in a row."},
     {"suppress-timestamps", "", 0, FLAG(process.suppress_timestamps),
@@ -154,9 +155,10 @@ const struct directive dataplane_directives[] = {
      "auto uses AF_XDP where it can; xdp insists on it, even past quotas and shapers."},
     {"dataplane-cores", "LIST ...", 0, CALL(set_cores),
      "One pinned thread for each CPU in a list such as 2-5,8."},
-    {"bypass", "INTERFACE PREFIX", 0, CALL(add_bypass),
+    {"bypass", "INTERFACE PREFIX", RELOADS, CALL(add_bypass),
      "Forward to and from this network in the dataplane, past the firewall and NAT."},
-    {"metrics", "ADDRESS PORT", 0, CALL(set_metrics), "Serve Prometheus metrics at /metrics."},
+    {"metrics", "ADDRESS PORT", RELOADS, CALL(set_metrics),
+     "Serve Prometheus metrics at /metrics."},
     {0},
 };
 

@@ -313,10 +313,10 @@ static void set_dns(struct parser *parser, const struct line *line)
 #define ROUTE (PUSHED | ROUTING)
 
 const struct directive route_directives[] = {
-    {"route", "NETWORK [NETMASK] [GATEWAY] [METRIC]", ROUTE, CALL(add_route),
-     "Add an IPv4 route. Names, vpn_gateway, net_gateway and remote_host work."},
-    {"route-ipv6", "NETWORK/BITS [GATEWAY] [METRIC]", ROUTE, CALL(add_route_ipv6),
-     "Add an IPv6 route."},
+    {"route", "NETWORK [NETMASK] [GATEWAY] [METRIC]", ROUTE | RELOADS | SERVER_RELOADS,
+     CALL(add_route), "Add an IPv4 route. Names, vpn_gateway, net_gateway and remote_host work."},
+    {"route-ipv6", "NETWORK/BITS [GATEWAY] [METRIC]", ROUTE | RELOADS | SERVER_RELOADS,
+     CALL(add_route_ipv6), "Add an IPv6 route."},
     {"route-gateway", "GATEWAY|dhcp", PUSHED, CALL(set_route_gateway),
      "The gateway of IPv4 routes that name none."},
     {"route-ipv6-gateway", "GATEWAY", PUSHED, CALL(set_route_ipv6_gateway),

@@ -329,7 +329,7 @@ const struct directive server_directives[] = {
      "Allow several clients with one name."},
     {"opt-verify", "", LIVE, FLAG(server.opt_verify),
      "Refuse a client whose options differ from ours."},
-    {"max-clients", "COUNT", 0, NUMBER(server.max_clients, 1, WIRE_PEER_ID_NONE - 1),
+    {"max-clients", "COUNT", RELOADS, NUMBER(server.max_clients, 1, WIRE_PEER_ID_NONE - 1),
      "The most clients at once. Default 1024."},
     {"max-routes-per-client", "COUNT", PER_CLIENT | RELOADS,
      NUMBER(server.max_routes_per_client, 1, INT_MAX),

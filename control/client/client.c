@@ -236,7 +236,7 @@ static void stop(struct control *control)
     take_leave(control->role_state);
 }
 
-static void reload(struct control *control)
+static void reload(struct control *control, const struct config *old)
 {
     struct client *client = control->role_state;
 

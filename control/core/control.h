@@ -9,6 +9,7 @@
 #include "common/messages/counters.h"
 #include "common/messages/ipc.h"
 #include "common/messages/msg_control.h"
+#include "common/messages/msg_reload.h"
 #include "config/config.h"
 #include "control/core/status.h"
 #include "requests/variables.h"
@@ -33,12 +34,13 @@ struct role {
     void (*restart)(struct control *control, const char *reason);
     // Take leave of the peers, then call control_stopped(). Only after `start`, and only once.
     void (*stop)(struct control *control);
-    // The last chance to refuse a reload to `config`. Returns 0, and `reload` follows at once; or a
-    // negative errno after logging an error, with nothing changed.
-    int (*check_reload)(struct control *control, const struct config *config);
+    // The last chance to refuse a reload to `config`. Returns 0, and with RELOAD_APPLY `reload`
+    // follows at once; or a negative errno after logging an error. It changes nothing.
+    int (*check_reload)(struct control *control, const struct config *config,
+                        const struct msg_reload *order);
     // control->config and control->tls are new. The old ones are freed when this returns, so put
     // the new context in every session_params. Peers that it refuses are ended afterwards.
-    void (*reload)(struct control *control);
+    void (*reload)(struct control *control, const struct config *old);
     // Adds up to `count` clients to the status text, and returns true once it is whole. Without
     // this, the totals of a client are written.
     bool (*status)(struct control *control, struct status_pass *pass, unsigned count);

@@ -27,6 +27,9 @@ void management_close(struct control *control);
 void management_set_role(struct management *management, const struct management_role *role,
                          void *arg);
 
+// A reload has changed `verb`.
+void management_note_verb(struct management *management, int verb);
+
 // The `auth-retry` command changes it. Without an interface it is `configured`.
 enum config_auth_retry management_auth_retry(const struct management *management,
                                              enum config_auth_retry configured);

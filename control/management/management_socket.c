@@ -381,6 +381,17 @@ static void restore(struct interface *interface)
         connect_client(interface, fd);
 }
 
+void management_note_verb(struct management *management, int verb)
+{
+    if (!management)
+        return;
+
+    struct interface *interface = CONTAINER_OF(management, struct interface, management);
+
+    interface->verb = management->settings.verb = verb;
+    save(interface);
+}
+
 int management_open(struct control *control,
                     int (*list_card)(struct control *control, unsigned index,
                                      struct card_answer *answer))

@@ -6,6 +6,7 @@
 
 #include "common/messages/file_request.h"
 #include "control/auth/tls.h"
+#include "control/management/management.h"
 #include "control/process/keyring.h"
 #include "control/tunnel/internal.h"
 #include "control/tunnel/tunnel.h"
@@ -14,6 +15,9 @@
 #define SPELL_MS 20
 
 static uint32_t next_slot; // to be judged
+// What would be in force, while a preview judges the peers.
+static struct config *preview_config;
+static struct tls_context *preview_tls;
 
 // The first error that this thread logs during a reload, which is what the operator is told.
 static _Thread_local char first_error[LOG_LINE_MAX];
@@ -25,7 +29,7 @@ static void note_error(enum log_level level, const char *line)
     log_to_supervisor(level, line);
 }
 
-static int load(struct control *control, int snapshot, struct config **config,
+static int load(struct control *control, const struct ipc_message *message, struct config **config,
                 struct tls_context **tls)
 {
     int error;
@@ -34,7 +38,7 @@ static int load(struct control *control, int snapshot, struct config **config,
         log_error("Cannot reload while the daemon is starting or stopping");
         return -EBUSY;
     }
-    error = config_snapshot_read(config, snapshot);
+    error = config_snapshot_read(config, message->fd_count ? message->fds[0] : -1);
     if (error) {
         log_error("Cannot read the new configuration: %s", strerror(-error));
         return error;
@@ -43,7 +47,7 @@ static int load(struct control *control, int snapshot, struct config **config,
     if (!error && *tls && !tls_context_has_authorities(*tls))
         error = -EINVAL;
     if (!error && control->role->check_reload)
-        error = control->role->check_reload(control, *config);
+        error = control->role->check_reload(control, *config, message->body);
     return error;
 }
 
@@ -51,34 +55,54 @@ static void answer(struct control *control, int error)
 {
     struct msg_answer body = {.error = -error};
 
-    file_request_set_reloading(false);
+    tls_context_free(preview_tls);
+    config_free(preview_config);
+    preview_tls = NULL;
+    preview_config = NULL;
     ipc_send_message(control->ipc,
                      &(struct ipc_message){MSG_RELOADED, &body, sizeof(body), first_error,
                                            error ? strlen(first_error) : 0});
+}
+
+static void put_out(struct tunnel *tunnel, const char *failure)
+{
+    tunnel_report_effect(tunnel, EFFECT_DISCONNECTED);
+    if (preview_config)
+        return;
+    log_notice("%sThe peer's certificate is no longer accepted: %s", tunnel->name,
+               failure ? failure : "it showed none");
+    tunnel_end_at(tunnel, TUNNEL_REVOKED, clock_ms());
+}
+
+// Only a new handshake can tell whether it has other algorithms to offer.
+static void shake_hands_again(struct tunnel *tunnel)
+{
+    bool can_renegotiate = session_is_settled(tunnel->session);
+
+    tunnel_report_effect(tunnel, can_renegotiate ? EFFECT_RENEGOTIATES : EFFECT_DISCONNECTED);
+    if (preview_config)
+        return;
+    log_notice("%sThe peer's TLS version, suite or group is no longer allowed", tunnel->name);
+    if (can_renegotiate)
+        session_renegotiate(tunnel->session);
+    else
+        tunnel_end_at(tunnel, TUNNEL_REVOKED, clock_ms());
+    tunnel_wake(tunnel);
 }
 
 // A handshake that has yet to finish meets the new settings when it does.
 static void judge(struct tunnel *tunnel)
 {
     const struct session_peer *peer = tunnel->session ? session_peer(tunnel->session) : NULL;
-    struct tls_context *tls = tunnel->control->tls;
+    struct tls_context *tls = preview_config ? preview_tls : tunnel->control->tls;
     char *failure = NULL;
 
     if (!peer || !peer->identity.algorithms.version || tunnel->leaving)
         return;
-    if (tls_context_trusts(tls, peer->certificates, peer->certificates_size, &failure) < 0) {
-        log_notice("%sThe peer's certificate is no longer accepted: %s", tunnel->name,
-                   failure ? failure : "it showed none");
-        tunnel_end_at(tunnel, TUNNEL_REVOKED, clock_ms());
-    } else if (!tls_context_allows(tls, &peer->identity.algorithms)) {
-        // Only a new handshake can tell whether it has others to offer.
-        log_notice("%sThe peer's TLS version, suite or group is no longer allowed", tunnel->name);
-        if (session_is_settled(tunnel->session))
-            session_renegotiate(tunnel->session);
-        else
-            tunnel_end_at(tunnel, TUNNEL_REVOKED, clock_ms());
-        tunnel_wake(tunnel);
-    }
+    if (tls_context_trusts(tls, peer->certificates, peer->certificates_size, &failure) < 0)
+        put_out(tunnel, failure);
+    else if (!tls_context_allows(tls, &peer->identity.algorithms))
+        shake_hands_again(tunnel);
     free(failure);
 }
 
@@ -87,9 +111,12 @@ static void judge_attached(evutil_socket_t fd, short events, void *argument)
     struct control *control = argument;
     uint64_t end_ms = clock_ms() + SPELL_MS;
 
+    file_request_set_reloading(true);
     for (; next_slot < control->max_peers && clock_ms() < end_ms; next_slot++)
         if (control->tunnels->by_slot[next_slot])
             judge(control->tunnels->by_slot[next_slot]);
+    // The logins between the spells of a preview go by the files that are in force.
+    file_request_set_reloading(!preview_config && next_slot < control->max_peers);
     if (next_slot == control->max_peers)
         answer(control, 0);
     else if (event_base_once(control->base, -1, EV_TIMEOUT, judge_attached, control,
@@ -109,9 +136,28 @@ static void judge_all(struct control *control)
     judge_attached(-1, EV_TIMEOUT, control);
 }
 
+static void adopt(struct control *control, struct config *config, struct tls_context *tls)
+{
+    struct config *old_config = control->config;
+    struct tls_context *old_tls = control->tls;
+
+    ipc_send(control->ipc, MSG_RELOAD_TAKEN, NULL, 0);
+    control->config = config;
+    control->tls = tls;
+    hooks_follow(control->hooks, config);
+    if (config->process.verb != old_config->process.verb) {
+        log_set_verb(config->process.verb);
+        management_note_verb(control->management, config->process.verb);
+    }
+    control->role->reload(control, old_config);
+    judge_all(control);
+    tls_context_free(old_tls);
+    config_free(old_config);
+}
+
 void reload_handle(void *control, struct ipc_message *message)
 {
-    struct control *self = control;
+    const struct msg_reload *order = message->body;
     struct config *config = NULL;
     struct tls_context *tls = NULL;
     int error;
@@ -119,21 +165,18 @@ void reload_handle(void *control, struct ipc_message *message)
     first_error[0] = '\0';
     file_request_set_reloading(true);
     log_set_sink(note_error);
-    error = load(self, message->fd_count ? message->fds[0] : -1, &config, &tls);
+    error = load(control, message, &config, &tls);
     log_set_sink(log_to_supervisor);
-    if (error) {
-        answer(self, error);
-    } else {
-        struct config *old_config = self->config;
-        struct tls_context *old_tls = self->tls;
-
-        self->config = config;
-        self->tls = tls;
-        config = old_config;
-        tls = old_tls;
-        self->role->reload(self);
-        judge_all(self);
+    if (!error && order->kind == RELOAD_APPLY) {
+        adopt(control, config, tls);
+        return;
     }
-    tls_context_free(tls);
-    config_free(config);
+    preview_config = config;
+    preview_tls = tls;
+    if (!error && order->kind == RELOAD_PREVIEW) {
+        judge_all(control);
+    } else {
+        file_request_set_reloading(false);
+        answer(control, error);
+    }
 }

@@ -40,6 +40,13 @@ static enum outcome out_of_memory(struct instance *instance)
     return login_put_off(instance, "The server is out of memory");
 }
 
+enum outcome login_start_again(struct instance *instance)
+{
+    log_notice("%sThe login must start again, since the scripts have changed",
+               instance->tunnel->name);
+    return login_put_off(instance, "The server's scripts have changed");
+}
+
 void login_take_answer(void *instance, bool accepted, const char *text)
 {
     struct login *login = ((struct instance *)instance)->login;
@@ -90,6 +97,11 @@ static enum outcome check_draining(struct instance *instance)
     log_info("%sLogin refused, since this server is draining", instance->tunnel->name);
     instance->proven = false; // this is no fault of its address
     return login_refuse(instance, GO_ELSEWHERE);
+}
+
+static enum outcome check_scripts(struct instance *instance)
+{
+    return instance->tunnel->checks_are_outdated ? login_start_again(instance) : STEP_PASSED;
 }
 
 static enum outcome introduce(struct instance *instance)
@@ -379,6 +391,7 @@ static const struct {
     enum keys keys;
 } steps[] = {
     {check_draining, FIRST_KEY},
+    {check_scripts, EVERY_KEY},
     {introduce, FIRST_KEY},
     {show_new_username, EVERY_KEY},
     {passwords_check_token, EVERY_KEY},

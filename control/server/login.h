@@ -38,6 +38,8 @@ struct login {
 // next try: AUTH_FAILED alone would make the client give up.
 enum outcome login_refuse(struct instance *instance, const char *message);
 enum outcome login_put_off(struct instance *instance, const char *reason);
+// Puts it off, because a reload has changed the scripts since its checks began.
+enum outcome login_start_again(struct instance *instance);
 
 // The `done` of a hook that a step has asked; `instance` is the struct instance.
 void login_take_answer(void *instance, bool accepted, const char *text);

@@ -11,12 +11,28 @@
 
 #define MESSAGE_SIZE 1024 // the most that every client reads
 
+bool passwords_would_be_required(const struct server *server, const struct config *config)
+{
+    return config->management.client_auth ||
+           config->hooks.scripts[SCRIPT_AUTH_USER_PASS_VERIFY].argv ||
+           hooks_plugins_want(server->control->hooks, HOOK_AUTH_USER_PASS_VERIFY);
+}
+
 bool passwords_are_required(const struct server *server)
 {
-    const struct control *control = server->control;
+    return passwords_would_be_required(server, server->control->config);
+}
 
-    return control->config->management.client_auth ||
-           hooks_want(control->hooks, HOOK_AUTH_USER_PASS_VERIFY);
+int passwords_check_config(const struct server *server, const struct config *config)
+{
+    if (passwords_would_be_required(server, config) ||
+        (config->tls.verify_client_cert == CLIENT_CERT_REQUIRE &&
+         !config->login.username_as_common_name))
+        return 0;
+    log_error("%s needs something that checks passwords, and no plugin here does",
+              config->login.username_as_common_name ? "username-as-common-name"
+                                                    : "verify-client-cert none or optional");
+    return -EINVAL;
 }
 
 static bool uses_tokens(const struct instance *instance)
@@ -92,13 +108,8 @@ int passwords_start(struct server *server)
     struct instance *instance;
 
     // Only now is it known what the plugins do.
-    if (!passwords_are_required(server) && (config->tls.verify_client_cert != CLIENT_CERT_REQUIRE ||
-                                            config->login.username_as_common_name)) {
-        log_error("%s needs something that checks passwords, and no plugin here does",
-                  config->login.username_as_common_name ? "username-as-common-name"
-                                                        : "verify-client-cert none or optional");
+    if (passwords_check_config(server, config) < 0)
         return -EINVAL;
-    }
     if (has_random_secret(config))
         save_secret(server);
     // These are an earlier process's clients. How old their tokens are is not known.

@@ -180,6 +180,31 @@ int routes_claim_wanted(struct instance *instance)
     return error;
 }
 
+bool routes_would_change(const struct instance *instance, struct config *config)
+{
+    const struct instance next = {.config = config, .assignment = instance->assignment};
+    const struct client_route *route;
+    struct route_key key;
+
+    TAILQ_FOREACH (route, &instance->routes, next)
+        if (!route->is_seen && !is_wanted(&next, &route->key))
+            return true;
+    for (unsigned i = 0; routes_wanted(&next, i, &key); i++) {
+        route = routes_find(instance->server, &key);
+        if (!route || route->is_seen)
+            return true;
+
+        const struct instance *owner = route->owner;
+
+        if (owner != instance &&
+            (!owner->staged || !is_wanted(&(struct instance){.config = owner->staged,
+                                                             .assignment = owner->assignment},
+                                          &key)))
+            return true;
+    }
+    return false;
+}
+
 void routes_release(struct instance *instance)
 {
     learning_cancel(instance);

@@ -1,4 +1,4 @@
-// The server's role: starting, stopping, restarting and reloading.
+// The server's role: starting, stopping and restarting.
 #include "control/server/server.h"
 
 #include <errno.h>
@@ -161,46 +161,6 @@ static void server_start(struct control *control)
         listen_start(control->role_state);
 }
 
-// A login that has yet to read its file will find the new configuration by itself.
-static bool needs_reload(const struct instance *instance)
-{
-    return (instance->admitted || instance->has_read_file) && !instance->retired;
-}
-
-// Each file is read once, so that what is applied is what was checked.
-static int server_check_reload(struct control *control, const struct config *config)
-{
-    struct server *server = control->role_state;
-    struct instance *instance;
-    int error = 0;
-
-    TAILQ_FOREACH (instance, &server->instances, next)
-        if (!error && needs_reload(instance))
-            error = settings_stage(instance, config);
-    if (error) {
-        TAILQ_FOREACH (instance, &server->instances, next)
-            settings_unstage(instance);
-    }
-    return error;
-}
-
-static void server_reload(struct control *control)
-{
-    struct server *server = control->role_state;
-    struct instance *instance;
-
-    listen_renew_keys(server, false);
-    TAILQ_FOREACH (instance, &server->instances, next) {
-        if (needs_reload(instance))
-            settings_reload(instance);
-        settings_unstage(instance);
-    }
-    // Only now is an iroute free that has moved from one client's file to another's.
-    TAILQ_FOREACH (instance, &server->instances, next)
-        if (instance->admitted && !instance->retired)
-            routes_claim_wanted(instance);
-}
-
 static void on_drain(void *server, struct ipc_message *message)
 {
     ((struct server *)server)->draining = *(const uint32_t *)message->body;
@@ -281,8 +241,8 @@ const struct role server_role = {
     .start = server_start,
     .restart = server_restart,
     .stop = server_stop,
-    .check_reload = server_check_reload,
-    .reload = server_reload,
+    .check_reload = reload_check,
+    .reload = reload_apply,
     .status = report_status,
     .destroy = server_destroy,
 };

@@ -200,7 +200,9 @@ void login_cancel(struct instance *instance);
 int passwords_open(struct server *server); // these return 0, or a negative errno after logging
 int passwords_start(struct server *server);
 int passwords_restart(struct server *server);
+int passwords_check_config(const struct server *server, const struct config *config);
 bool passwords_are_required(const struct server *server);
+bool passwords_would_be_required(const struct server *server, const struct config *config);
 // Tells the client that its login goes on elsewhere. Returns 0 or a negative errno.
 int passwords_send_pending(struct instance *instance, unsigned seconds, const char *extra);
 void passwords_take_response(struct instance *instance, const char *response); // CR_RESPONSE
@@ -242,6 +244,12 @@ void settings_unstage(struct instance *instance);
 // Gives the client what was staged for it, but for new routes, or ends it.
 void settings_reload(struct instance *instance);
 
+// ---- reload.c: the role's `check_reload` and `reload` ----
+
+int reload_check(struct control *control, const struct config *config,
+                 const struct msg_reload *order);
+void reload_apply(struct control *control, const struct config *old);
+
 // ---- names.c ----
 
 // Differs if the host names that a client's addresses are given by do.
@@ -271,6 +279,8 @@ void routes_forget(struct client_route *route);
 // learn-address, and login_continue() is called after the last. Returns 0 or -ENOMEM.
 int routes_claim_wanted(struct instance *instance);
 void routes_drop_unwanted(struct instance *instance);
+// Whether those two would change anything under `config`.
+bool routes_would_change(const struct instance *instance, struct config *config);
 void routes_release(struct instance *instance);
 void routes_handle_taken(void *server, struct ipc_message *message); // MSG_ROUTE_TAKEN
 bool route_is_mac(const struct route_key *key);

@@ -170,6 +170,8 @@ void settings_reload(struct instance *instance)
         config->data.compress_migrate = old->data.compress_migrate;
         tunnel_update(instance->tunnel);
         routes_drop_unwanted(instance);
+        scripts_describe(instance); // there may have been no script until now
+        pushes_update(instance);
         tunnel_save(instance->tunnel);
     }
     config_free(old);

@@ -11,7 +11,7 @@
 
 bool tunnel_is_watched(const struct tunnel *tunnel)
 {
-    return hooks_are_configured(tunnel->config) || tunnel->config->management.address;
+    return hooks_are_configured(tunnel->control->config) || tunnel->config->management.address;
 }
 
 struct hook_call *tunnel_run_hook(struct tunnel *tunnel, struct hook_request *request)
@@ -114,6 +114,8 @@ void tunnel_check_certificate(struct tunnel *tunnel)
     unsigned length = certificate_chain_length(session_peer(tunnel->session)->chain);
 
     tunnel->unverified = 0;
+    tunnel->is_being_checked = true;
+    tunnel->checks_are_outdated &= !tunnel->has_key; // a renegotiation's checks begin here
     if (tunnel_is_watched(tunnel)) {
         variables_add_endpoint(&tunnel->variables, "untrusted", &tunnel->peer.remote);
         if (hooks_want(tunnel->control->hooks, HOOK_TLS_VERIFY))
@@ -187,6 +189,7 @@ static void replace_peer_info(struct variables *variables, const char *info)
 
 void tunnel_check_login(struct tunnel *tunnel)
 {
+    tunnel->is_being_checked = false;
     if (tunnel_is_watched(tunnel))
         replace_peer_info(&tunnel->variables, session_peer(tunnel->session)->info);
     // On a server this hook comes after the password's, as a step of the login.
@@ -201,4 +204,12 @@ void tunnel_check_login(struct tunnel *tunnel)
     tunnel->check = tunnel_run_tls_final(tunnel, on_tls_final, tunnel);
     if (!tunnel->check)
         on_tls_final(tunnel, false, "");
+}
+
+void tunnel_report_effect(const struct tunnel *tunnel, enum reload_effect effect)
+{
+    struct msg_reload_effect body = {tunnel->peer.peer.slot, effect};
+
+    if (tunnel->attached)
+        ipc_send(tunnel->control->ipc, MSG_RELOAD_EFFECT, &body, sizeof(body));
 }

@@ -85,6 +85,9 @@ struct tunnel {
     struct variables variables;
     uint64_t hook_client; // as in hook_request; 1 unless the owner sets it
     uint64_t started_ms;
+    bool is_being_checked; // from a handshake's certificates until its login
+    // The owner sets it if the scripts change then. It holds for that handshake.
+    bool checks_are_outdated;
 
     // The rest is the tunnel's own.
     uint32_t plugin_life; // at this handshake's first check; 0 before that

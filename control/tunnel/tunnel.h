@@ -101,3 +101,6 @@ struct tunnel_saved {
 // It keeps still until the role is started and any UDP socket is open. Returns 0 or -EINVAL.
 int tunnel_restore(struct tunnel *tunnel, const struct session_params *params,
                    const struct tunnel_saved *saved);
+
+// Tells the operator what a reload does to this peer, if it is connected.
+void tunnel_report_effect(const struct tunnel *tunnel, enum reload_effect effect);

@@ -12,6 +12,7 @@
 #include "supervisor/children/refill.h"
 #include "supervisor/children/relay.h"
 #include "supervisor/device/device.h"
+#include "supervisor/paths/bypass.h"
 #include "supervisor/paths/mirror.h"
 #include "supervisor/paths/paths.h"
 #include "supervisor/process/account.h"
@@ -46,6 +47,11 @@ static enum vlan_mode vlan_mode_of(const struct config_tunnel *tunnel)
     return tunnel->vlan_tagging ? modes[tunnel->vlan_accept] : VLAN_OFF;
 }
 
+static bool asks_first(const struct config *config)
+{
+    return config->hooks.scripts[SCRIPT_LEARN_ADDRESS].argv || config->hooks.plugins.count;
+}
+
 static void send_start(struct supervisor *supervisor)
 {
     const struct config *config = supervisor->config;
@@ -62,8 +68,7 @@ static void send_start(struct supervisor *supervisor)
         .vlan_mode = vlan_mode_of(&config->tunnel),
         .vlan = (uint32_t)config->tunnel.vlan_pvid,
         .stale_seconds = (uint32_t)config->server.stale_routes_age,
-        .asks_first =
-            config->hooks.scripts[SCRIPT_LEARN_ADDRESS].argv || config->hooks.plugins.count,
+        .asks_first = asks_first(config),
         .replay_window = (uint32_t)config->data.replay_window,
         .max_peers = supervisor->peers.max_peers,
         .max_mtu = dataplane->max_mtu,
@@ -187,6 +192,34 @@ static struct paths_dpdk_port dpdk_port_of(const struct config_dpdk_port *given)
     return port;
 }
 
+// From malloc(), or NULL.
+static struct paths_bypass *bypass_of(const struct config_dataplane *wanted)
+{
+    struct paths_bypass *bypass = calloc(wanted->bypass.count + 1, sizeof(*bypass));
+
+    for (unsigned i = 0; bypass && i < wanted->bypass.count; i++) {
+        snprintf(bypass[i].interface, IFNAMSIZ, "%s", wanted->bypass.items[i].interface);
+        bypass[i].prefix = wanted->bypass.items[i].prefix;
+    }
+    return bypass;
+}
+
+void dataplane_reload(struct supervisor *supervisor, const struct config *old)
+{
+    const struct config *config = supervisor->config;
+    struct msg_dp_reload body = {config->process.verb, asks_first(config)};
+    struct paths_bypass *bypass;
+
+    ipc_send(supervisor->dataplane.child.ipc, MSG_DP_RELOAD, &body, sizeof(body));
+    if (!config_differs(old, config, "bypass"))
+        return;
+    bypass = bypass_of(&config->dataplane);
+    if (!bypass)
+        log_error("bypass: out of memory");
+    bypass_replace(supervisor->paths, bypass, bypass ? config->dataplane.bypass.count : 0);
+    free(bypass);
+}
+
 static struct paths *open_paths(struct supervisor *supervisor, const struct paths_kept *kept)
 {
     static const enum paths_mode modes[] = {[DATAPLANE_AUTO] = PATHS_AUTO,
@@ -194,7 +227,7 @@ static struct paths *open_paths(struct supervisor *supervisor, const struct path
                                             [DATAPLANE_SOCKET] = PATHS_SOCKET};
     const struct config *config = supervisor->config;
     const struct config_dataplane *wanted = &config->dataplane;
-    struct paths_bypass *bypass = calloc(wanted->bypass.count + 1, sizeof(*bypass));
+    struct paths_bypass *bypass = bypass_of(wanted);
     struct paths_dpdk_port ports[MAX_PORTS];
     struct paths_settings settings = {.mode = modes[wanted->mode],
                                       .pinned_workers = wanted->cores.count,
@@ -219,10 +252,6 @@ static struct paths *open_paths(struct supervisor *supervisor, const struct path
         snprintf(settings.bind_device, IFNAMSIZ, "%s", config->socket.bind_dev);
     for (unsigned i = 0; i < settings.dpdk_count; i++)
         ports[i] = dpdk_port_of(&wanted->dpdk_ports.items[i]);
-    for (unsigned i = 0; i < settings.bypass_count; i++) {
-        snprintf(bypass[i].interface, IFNAMSIZ, "%s", wanted->bypass.items[i].interface);
-        bypass[i].prefix = wanted->bypass.items[i].prefix;
-    }
     paths = paths_open(supervisor->base, &settings);
     free(bypass);
     return paths;

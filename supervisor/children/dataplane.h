@@ -1,6 +1,7 @@
 // The dataplane process, as the supervisor sees it: starting it, and starting it again.
 #pragma once
 
+struct config;
 struct paths_kept;
 struct supervisor;
 
@@ -13,6 +14,8 @@ int dataplane_spawn(struct supervisor *supervisor);
 // from.
 int dataplane_spawn_idle(struct supervisor *supervisor);
 void dataplane_put_to_work(struct supervisor *supervisor);
+// Takes up the supervisor's new configuration.
+void dataplane_reload(struct supervisor *supervisor, const struct config *old);
 // Once the process has been reaped: seals its keys, and drops its streams.
 void dataplane_forget(struct supervisor *supervisor);
 // The part of that which leaves its keys and streams alone.

@@ -65,18 +65,35 @@ static int listen_at(const struct endpoint *local)
 
     int error = -errno;
 
-    log_error("metrics: cannot listen on %s: %s", endpoint_text(local).text, strerror(-error));
     if (fd >= 0)
         close(fd);
     return error;
 }
 
+int metrics_try(const struct supervisor *supervisor, const struct endpoint *local)
+{
+    int fd = local->port ? listen_at(local) : -1;
+
+    if (fd >= 0)
+        close(fd);
+    // Our own listener may be what is in the way.
+    if (fd >= 0 || !local->port ||
+        (fd == -EADDRINUSE && local->port == supervisor->config->dataplane.metrics.port))
+        return 0;
+    return fd;
+}
+
 int metrics_start(struct supervisor *supervisor)
+{
+    return metrics_start_at(supervisor, &supervisor->config->dataplane.metrics);
+}
+
+int metrics_start_at(struct supervisor *supervisor, const struct endpoint *local)
 {
     const struct config *config = supervisor->config;
     struct metrics *metrics = &supervisor->metrics;
 
-    if (!config->dataplane.metrics.port)
+    if (!local->port)
         return 0;
     *metrics = (struct metrics){.child = {.name = "penstockctl",
                                           .argument = METRICS_COMMAND,
@@ -87,11 +104,13 @@ int metrics_start(struct supervisor *supervisor)
     if (account_sandbox(&metrics->child.sandbox, &config->process, SANDBOX_METRICS) < 0 ||
         child_init(&metrics->child, supervisor->base, supervisor->process->folder) < 0)
         return -EINVAL;
-    metrics->listener = listen_at(&config->dataplane.metrics);
-    if (metrics->listener < 0)
+    metrics->listener = listen_at(local);
+    if (metrics->listener < 0) {
+        log_error("metrics: cannot listen on %s: %s", endpoint_text(local).text,
+                  strerror(-metrics->listener));
         return metrics->listener;
-    log_info("Serving metrics at http://%s/metrics",
-             endpoint_text(&config->dataplane.metrics).text);
+    }
+    log_info("Serving metrics at http://%s/metrics", endpoint_text(local).text);
     spawn(supervisor);
     return 0;
 }

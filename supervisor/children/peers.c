@@ -29,6 +29,21 @@ int peers_init(struct peers *peers, uint32_t max_peers)
     *peers = (struct peers){.slots = calloc(max_peers, sizeof(struct kept_peer *))};
     if (!peers->slots)
         return -ENOMEM;
+    peers->max_peers = peers->allowed = max_peers;
+    return 0;
+}
+
+int peers_reserve(struct peers *peers, uint32_t max_peers)
+{
+    struct kept_peer **slots;
+
+    if (max_peers <= peers->max_peers)
+        return 0;
+    slots = calloc(max_peers, sizeof(struct kept_peer *));
+    if (!slots)
+        return -ENOMEM;
+    free(peers->slots);
+    peers->slots = slots;
     peers->max_peers = max_peers;
     return 0;
 }
@@ -180,7 +195,7 @@ int peers_set_record(struct peers *peers, struct kept_peer *peer,
     peer->state.recorded = true;
     if (!size)
         return 0;
-    if (peers->opaque_bytes >= allowance(RECORD_SHARES * peers->max_peers, MAX_OPAQUE_BYTES))
+    if (peers->opaque_bytes >= allowance(RECORD_SHARES * peers->allowed, MAX_OPAQUE_BYTES))
         return -ENOMEM;
     peer->opaque = malloc(size);
     if (!peer->opaque)

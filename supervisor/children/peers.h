@@ -65,6 +65,7 @@ struct kept_stream {
 struct peers {
     struct kept_peer **slots;
     uint32_t max_peers, count;
+    uint32_t allowed; // how many clients' worth of records may be kept
     uint32_t last_generation, last_stream;
     void *route_index, *stream_index;
     unsigned route_count;
@@ -77,6 +78,8 @@ struct peers {
 };
 
 int peers_init(struct peers *peers, uint32_t max_peers);
+// Makes `max_peers` at least that, while there is no peer. Returns 0 or -ENOMEM.
+int peers_reserve(struct peers *peers, uint32_t max_peers);
 void peers_free(struct peers *peers);
 
 // Returns NULL for a peer that has gone, or never was.

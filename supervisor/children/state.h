@@ -7,7 +7,7 @@
 #include "supervisor/network/resolver.h"
 
 struct config;
-struct order;
+struct reload;
 
 enum control_phase {
     CONTROL_ABSENT,
@@ -24,10 +24,8 @@ struct control_child {
     struct files files;
     struct resolver resolver;
     uint32_t prompt_id;
-    // A reload that control has yet to accept.
-    struct config *new_config;
-    int new_snapshot;
-    struct order *reload;
+    struct reload *reload;     // while one is under way
+    struct config *new_config; // its configuration, until control has taken it
 };
 
 struct dataplane_child {

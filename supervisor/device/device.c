@@ -39,7 +39,7 @@ struct device_request {
 
 static void serve(struct supervisor *supervisor);
 
-static struct routes_setting setting_of(const struct supervisor *supervisor)
+struct routes_setting device_routes_setting(const struct supervisor *supervisor)
 {
     const struct device *device = &supervisor->device;
 
@@ -122,36 +122,13 @@ static int run_down(struct supervisor *supervisor, struct device_request *reques
     return run_script(supervisor, request, HOOK_DOWN);
 }
 
-static bool is_ipv6(const struct plan *plan, unsigned index)
-{
-    return index / 2 < plan->route_count && plan->routes[index / 2].ipv6;
-}
-
-static void note_addresses(struct device *device, const struct msg_resolved *answer)
-{
-    const struct plan_address *name = plan_address_at(device->plan, answer->id);
-    struct route_names *names = &device->names;
-    struct route_name *items =
-        reallocarray(names->items, names->count + answer->count + 1, sizeof(*items));
-
-    if (!items)
-        return;
-    names->items = items;
-    for (uint32_t i = 0; i < answer->count; i++)
-        if (ip_is_v4(&answer->addresses[i].addr) != is_ipv6(device->plan, answer->id))
-            items[names->count++] = (struct route_name){name, answer->addresses[i].addr};
-    if (answer->count == RESOLVE_MAX_ADDRESSES)
-        log_warning("WARNING: Only the first %d addresses of %s are routed", RESOLVE_MAX_ADDRESSES,
-                    plan_text(device->plan, name->name));
-}
-
 // The resolver may answer before it returns, so the next step is always taken from the timer.
 static void on_resolved(void *context, const struct msg_resolved *answer)
 {
     struct device *device = &((struct supervisor *)context)->device;
 
     if (!answer->error)
-        note_addresses(device, answer);
+        route_names_add(&device->names, device->plan, answer);
     evtimer_add(device->delay, &(struct timeval){0});
 }
 
@@ -169,13 +146,13 @@ static int resolve_names(struct supervisor *supervisor, struct device_request *r
         supervisor->device.names.count = 0;
     while (!supervisor->stopping && (address = plan_address_at(plan, request->next_name))) {
         unsigned index = request->next_name++;
-        bool ipv6 = is_ipv6(plan, index);
+        int family = route_names_family(plan, index);
 
         if (address->kind != ADDRESS_NAME)
             continue;
         request->steps_done--; // and come back for the next
         resolver_start(&supervisor->device.resolver,
-                       &(struct msg_resolve){index, ipv6 ? AF_INET6 : AF_INET, RESOLVE_WAIT_MS},
+                       &(struct msg_resolve){index, family, RESOLVE_WAIT_MS},
                        plan_text(plan, address->name));
         return STEP_WAITS;
     }
@@ -216,7 +193,7 @@ static int create(struct supervisor *supervisor, struct device_request *request)
     }
     dataplane_send_host(supervisor);
     error = tun_configure(&device->tun, device->netlink, settings, device->plan);
-    setting = setting_of(supervisor);
+    setting = device_routes_setting(supervisor);
     return error ? error : routes_work_out(&device->routes, &setting, false);
 }
 
@@ -231,7 +208,7 @@ static int wait_for_routes(struct supervisor *supervisor, struct device_request 
 // Worked out afresh, since `up` or a DHCP client may have changed the host's own routes.
 static int add_routes(struct supervisor *supervisor, struct device_request *request)
 {
-    struct routes_setting setting = setting_of(supervisor);
+    struct routes_setting setting = device_routes_setting(supervisor);
     struct device *device = &supervisor->device;
     int error = 0;
 
@@ -498,7 +475,7 @@ void device_set_remote(struct supervisor *supervisor, const struct endpoint *rem
         supervisor->config->routes.noexec)
         return;
     device->peer.remote = *remote;
-    setting = setting_of(supervisor);
+    setting = device_routes_setting(supervisor);
     routes_pin(&device->routes, &setting);
 }
 

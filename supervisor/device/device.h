@@ -19,6 +19,9 @@ void device_finish(struct supervisor *supervisor, void (*finished)(struct superv
 // The control process that made the requests has gone, and its replacement must get no answers.
 void device_forget_control(struct supervisor *supervisor);
 
+// For working out its routes as it is now.
+struct routes_setting device_routes_setting(const struct supervisor *supervisor);
+
 // A client is about to call `remote`, which redirect-gateway must not send into the tunnel.
 void device_set_remote(struct supervisor *supervisor, const struct endpoint *remote);
 

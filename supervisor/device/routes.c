@@ -1,9 +1,12 @@
 #include "supervisor/device/routes.h"
 
 #include <errno.h>
+#include <search.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "common/log.h"
+#include "common/messages/msg_control.h"
 #include "config/settings.h"
 #include "kernel/gateway.h"
 #include "supervisor/device/default_route.h"
@@ -74,6 +77,15 @@ static void delete_own(struct netlink *netlink, const struct route *route)
     route_delete(netlink, &deleted);
 }
 
+static void note_error(struct routes *routes, const char *network, const char *cause, bool complain)
+{
+    snprintf(routes->last_error, sizeof(routes->last_error), "Cannot add the route to %s: %s",
+             network, cause);
+    routes->errors++;
+    if (complain)
+        log_warning("ERROR: %s", routes->last_error);
+}
+
 static void install(struct routes *routes, struct netlink *netlink, struct route *route)
 {
     bool has_gateway = !route->direct && ip_is_set(&route->gateway);
@@ -88,9 +100,7 @@ static void install(struct routes *routes, struct netlink *netlink, struct route
     if (error && route->outside)
         route_release(netlink, claim_on(route), routes->tunnel);
     if (error && error != -EEXIST) {
-        log_warning("ERROR: Cannot add the route to %s: %s", prefix_text(&route->prefix).text,
-                    netlink_error(netlink));
-        routes->errors++;
+        note_error(routes, prefix_text(&route->prefix).text, netlink_error(netlink), true);
     } else {
         log_info("Route to %s%s%s %s", prefix_text(&route->prefix).text, has_gateway ? " via " : "",
                  has_gateway ? ip_text(&route->gateway).text : "",
@@ -342,12 +352,11 @@ int routes_work_out(struct routes *routes, const struct routes_setting *setting,
         const struct plan_route *wanted = &plan->routes[i];
 
         problem = append_listed(routes, setting, wanted, wanted->ipv6 ? &way6 : &way4);
-        routes->errors += problem != NULL;
-        if (problem && complain)
-            log_warning("ERROR: Cannot add the route to %s: %s",
-                        wanted->network.kind == ADDRESS_NAME ? plan_text(plan, wanted->network.name)
-                                                             : ip_text(&wanted->network.ip).text,
-                        problem);
+        if (problem)
+            note_error(routes,
+                       wanted->network.kind == ADDRESS_NAME ? plan_text(plan, wanted->network.name)
+                                                            : ip_text(&wanted->network.ip).text,
+                       problem, complain);
     }
     problem = append_redirect(routes, setting, &way4);
     routes->errors += problem != NULL;
@@ -378,6 +387,112 @@ void routes_install(struct routes *routes, const struct routes_setting *setting)
         }
         install(routes, setting->netlink, route);
     }
+}
+
+// Routes are equal if the kernel is told the same. One outside is known by its claim alone.
+static int compare_routes(const void *one, const void *other)
+{
+    const struct route *routes[] = {one, other};
+    struct {
+        struct ip_prefix prefix;
+        struct ip_addr gateway;
+        uint32_t ifindex, table, metric, protocol;
+    } keys[2];
+
+    for (int i = 0; i < 2; i++) {
+        struct kernel_route told = for_kernel(routes[i]);
+
+        memset(&keys[i], 0, sizeof(keys[i]));
+        keys[i].prefix = told.prefix;
+        keys[i].table = told.table;
+        keys[i].metric = told.metric;
+        keys[i].protocol = told.protocol;
+        if (!routes[i]->outside) {
+            keys[i].gateway = told.gateway;
+            keys[i].ifindex = told.ifindex;
+        }
+    }
+    return memcmp(&keys[0], &keys[1], sizeof(keys[0]));
+}
+
+// Of equal routes, the one in the tree stands for all.
+static int index_routes(struct routes *routes, void **tree)
+{
+    for (struct route *route = routes->items; route < routes->items + routes->count; route++) {
+        struct route **first = tsearch(route, tree, compare_routes);
+
+        if (!first)
+            return -ENOMEM;
+        (*first)->installed |= route->installed;
+        route->installed &= *first == route;
+    }
+    return 0;
+}
+
+static void install_missing(struct routes *routes, struct netlink *netlink, void *const *others)
+{
+    for (unsigned i = 0; i < routes->count && !routes->errors; i++)
+        if (!routes->items[i].installed && !tfind(&routes->items[i], others, compare_routes))
+            install(routes, netlink, &routes->items[i]);
+}
+
+static void keep_node(void *route)
+{
+}
+
+int routes_move(struct routes *from, struct routes *to, struct netlink *netlink)
+{
+    void *old = NULL;
+    int error = index_routes(from, &old);
+
+    to->tunnel = from->tunnel;
+    to->errors = 0;
+    if (error)
+        snprintf(to->last_error, sizeof(to->last_error), "%s", strerror(-error));
+    else
+        install_missing(to, netlink, &old);
+    if (error || to->errors) {
+        uninstall(to, netlink, to->items, to->count);
+        tdestroy(old, keep_node);
+        return error ? error : -EINVAL;
+    }
+    for (struct route *route = to->items; route < to->items + to->count; route++) {
+        struct route **same = tfind(route, &old, compare_routes);
+
+        if (same && (*same)->installed) {
+            route->installed = true;
+            (*same)->installed = false;
+        }
+    }
+    uninstall(from, netlink, from->items, from->count);
+    // The kernel may have taken a new route for one that has gone now, though it is spelt
+    // otherwise.
+    install_missing(to, netlink, &old);
+    tdestroy(old, keep_node);
+    return 0;
+}
+
+void route_names_add(struct route_names *names, const struct plan *plan,
+                     const struct msg_resolved *answer)
+{
+    const struct plan_address *name = plan_address_at(plan, answer->id);
+    struct route_name *items =
+        reallocarray(names->items, names->count + answer->count + 1, sizeof(*items));
+
+    if (!items)
+        return;
+    names->items = items;
+    for (uint32_t i = 0; i < answer->count; i++)
+        if (ip_family(&answer->addresses[i].addr) == route_names_family(plan, answer->id))
+            items[names->count++] = (struct route_name){name, answer->addresses[i].addr};
+    if (answer->count == RESOLVE_MAX_ADDRESSES)
+        log_warning("WARNING: Only the first %d addresses of %s are routed", RESOLVE_MAX_ADDRESSES,
+                    plan_text(plan, name->name));
+}
+
+int route_names_family(const struct plan *plan, unsigned index)
+{
+    return index / 2 < plan->route_count && plan->routes[index / 2].ipv6 ? AF_INET6 : AF_INET;
 }
 
 void routes_remove(struct routes *routes, struct netlink *netlink)

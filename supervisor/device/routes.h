@@ -3,6 +3,7 @@
 
 #include "requests/plan.h"
 
+struct msg_resolved;
 struct netlink;
 
 struct route {
@@ -22,6 +23,7 @@ struct routes {
     struct route *items;
     unsigned count;
     unsigned errors;
+    char last_error[400];
     uint32_t tunnel;       // the device that they were installed for
     bool replaces_default; // and the host's own has been set aside
     struct ip_addr vpn_gateway, net_gateway, net_gateway6;
@@ -36,6 +38,11 @@ struct route_names {
     } * items;
     unsigned count;
 };
+
+// `index`, and the answer's id, are as in plan_address_at().
+int route_names_family(const struct plan *plan, unsigned index);
+void route_names_add(struct route_names *names, const struct plan *plan,
+                     const struct msg_resolved *answer);
 
 struct routes_setting {
     struct netlink *netlink;
@@ -52,6 +59,9 @@ int routes_work_out(struct routes *routes, const struct routes_setting *setting,
 void routes_install(struct routes *routes, const struct routes_setting *setting);
 // Moves the pin to another remote address, or to a new way there.
 void routes_pin(struct routes *routes, const struct routes_setting *setting);
+// Installs `to` in place of `from`, and does not touch the routes that both have, the pin or the
+// host's default route. Returns 0, or a negative errno with nothing changed and the cause in `to`.
+int routes_move(struct routes *from, struct routes *to, struct netlink *netlink);
 // Removes what was installed, but for routes that another daemon needs too, and keeps the list.
 void routes_remove(struct routes *routes, struct netlink *netlink);
 void routes_free(struct routes *routes);

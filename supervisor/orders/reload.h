@@ -8,5 +8,8 @@
 extern const struct ipc_route reload_routes[];
 
 void command_reload(struct supervisor *supervisor, struct order *call, const json_t *request);
+// `--dry-run`
+void command_preview_reload(struct supervisor *supervisor, struct order *call,
+                            const json_t *request);
 
 void reload_abandon(struct supervisor *supervisor, const char *why);

@@ -1,4 +1,6 @@
 // The `bypass` directive: rules for what comes from a LAN, and next hops for what goes to it.
+#include "supervisor/paths/bypass.h"
+
 #include <errno.h>
 #include <linux/rtnetlink.h>
 #include <search.h>
@@ -275,15 +277,8 @@ int bypass_refresh(struct paths *paths, bool required)
     return 0;
 }
 
-int bypass_open(struct paths *paths, const struct paths_bypass *lans, unsigned count)
+static int adopt(struct paths *paths, const struct paths_bypass *lans, unsigned count)
 {
-    if (!count)
-        return 0;
-    if (count > STEER_MAX_RULES / 2) {
-        log_error("bypass: at most %d lines are possible", STEER_MAX_RULES / 2);
-        return -E2BIG;
-    }
-
     struct bypass_routes *bypass = calloc(1, sizeof(*bypass) + count * sizeof(struct lan));
 
     if (!bypass) {
@@ -301,7 +296,29 @@ int bypass_open(struct paths *paths, const struct paths_bypass *lans, unsigned c
         if (!link_get_by_name(paths, lans[i].interface))
             log_warning("bypass %s: no such interface; waiting for it", lans[i].interface);
     }
+    return 0;
+}
+
+int bypass_open(struct paths *paths, const struct paths_bypass *lans, unsigned count)
+{
+    if (count > BYPASS_MAX_LINES) {
+        log_error("bypass: at most %d lines are possible", BYPASS_MAX_LINES);
+        return -E2BIG;
+    }
+    if (count && adopt(paths, lans, count) < 0)
+        return -ENOMEM;
     return bypass_refresh(paths, paths->settings.mode == PATHS_XDP);
+}
+
+// Packets take the kernel for the moment in between.
+void bypass_replace(struct paths *paths, const struct paths_bypass *lans, unsigned count)
+{
+    if (paths->bypass)
+        publish(paths, 0, 0);
+    bypass_free(paths);
+    paths->bypass = NULL;
+    if (count && adopt(paths, lans, count) == 0)
+        bypass_refresh(paths, false);
 }
 
 void bypass_forget(struct paths *paths)

@@ -7,9 +7,15 @@
 
 #define MAX_BYTES (2UL << 30)
 
+void accounts_bound(struct accounts *accounts, uint32_t max_clients)
+{
+    accounts->max_bytes = allowance(max_clients, MAX_BYTES);
+}
+
 void accounts_init(struct accounts *accounts, uint32_t max_clients)
 {
-    *accounts = (struct accounts){.max_bytes = allowance(max_clients, MAX_BYTES)};
+    *accounts = (struct accounts){0};
+    accounts_bound(accounts, max_clients);
     TAILQ_INIT(&accounts->all);
 }
 

@@ -33,6 +33,7 @@ struct accounts {
 };
 
 void accounts_init(struct accounts *accounts, uint32_t max_clients);
+void accounts_bound(struct accounts *accounts, uint32_t max_clients);
 struct account *accounts_find(const struct accounts *accounts, uint64_t client);
 // Opens the account, or brings it up to date. Returns NULL without memory or past the limit.
 struct account *accounts_note(struct accounts *accounts, const struct msg_hook_account *told,

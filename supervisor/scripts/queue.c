@@ -19,14 +19,19 @@ struct lane {
     TAILQ_HEAD(, place) places;
 };
 
+void queue_bound(struct queue *queue, uint32_t max_clients)
+{
+    queue->max_bytes = allowance(max_clients, MAX_BYTES);
+}
+
 void queue_init(struct queue *queue, unsigned scripts_at_once, bool names_are_unique,
                 uint32_t max_clients)
 {
     *queue = (struct queue){.lines = {[LINE_SCRIPTS].width = scripts_at_once,
                                       [LINE_PLUGINS].width = PLUGIN_CALLS_AT_ONCE,
                                       [LINE_LOCAL].width = UINT_MAX},
-                            .names_are_unique = names_are_unique,
-                            .max_bytes = allowance(max_clients, MAX_BYTES)};
+                            .names_are_unique = names_are_unique};
+    queue_bound(queue, max_clients);
     TAILQ_INIT(&queue->calls);
     TAILQ_INIT(&queue->answered);
     for (int i = 0; i < LINE_COUNT; i++) {

@@ -78,6 +78,7 @@ struct queue {
 
 void queue_init(struct queue *queue, unsigned scripts_at_once, bool names_are_unique,
                 uint32_t max_clients);
+void queue_bound(struct queue *queue, uint32_t max_clients);
 // Copies the tail. An `order` of 0 is the end of the line. Returns NULL without memory, past the
 // limits, or if the id is in use.
 struct queued_call *queue_add(struct queue *queue, const struct queued_facts *facts,

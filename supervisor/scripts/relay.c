@@ -227,6 +227,34 @@ static int take_own(void *context, const struct ipc_message *message)
     return 0;
 }
 
+static void follow(struct hook_relay *relay, const struct config *config)
+{
+    relay->verb = config->process.verb;
+    relay->scripts = hook_scripts(config);
+    relay->queue.lines[LINE_SCRIPTS].width =
+        task_limit_tight() ? 1 : (unsigned)config->hooks.script_parallel;
+    hooks_follow(relay->own, config);
+}
+
+void hook_relay_reload(struct hook_relay *relay, const struct config *config, int snapshot)
+{
+    follow(relay, config);
+    ipc_send_message(relay->hooks,
+                     &(struct ipc_message){MSG_HOOKS_RELOAD, .fds = &snapshot, .fd_count = 1});
+    // Nothing is owed to these clients now, so control will not say when they leave.
+    while (!hooks_want(relay->own, HOOK_ADDRESS_FREE) && !TAILQ_EMPTY(&relay->accounts.all))
+        accounts_drop(&relay->accounts, TAILQ_FIRST(&relay->accounts.all));
+    turns_wake(relay);
+}
+
+void hook_relay_bound(struct hook_relay *relay, uint32_t clients)
+{
+    if (relay == NULL)
+        return;
+    queue_bound(&relay->queue, clients);
+    accounts_bound(&relay->accounts, clients);
+}
+
 struct hook_relay *hook_relay_new(struct event_base *base, const struct config *config,
                                   const struct hook_relay_owner *owner)
 {
@@ -239,19 +267,15 @@ struct hook_relay *hook_relay_new(struct event_base *base, const struct config *
                             .base = base,
                             .pump = evtimer_new(base, turns_pump, relay),
                             .own = hooks_create(base, config, HOOK_ID_SUPERVISOR, take_own, relay),
-                            .verb = config->process.verb,
-                            .scripts = hook_scripts(config),
                             .has_plugins = config->hooks.plugins.count > 0,
                             .is_server = config->server.enabled,
                             .login_seconds = (unsigned)config->tls.hand_window};
-
-    uint32_t max_clients = config->server.enabled ? (uint32_t)config->server.max_clients : 1;
-
-    queue_init(&relay->queue, task_limit_tight() ? 1 : (unsigned)config->hooks.script_parallel,
-               !config->server.duplicate_cn, max_clients);
-    accounts_init(&relay->accounts, max_clients);
-    if (relay->own != NULL && relay->pump != NULL)
+    queue_init(&relay->queue, 1, !config->server.duplicate_cn, 1);
+    accounts_init(&relay->accounts, 1);
+    if (relay->own != NULL && relay->pump != NULL) {
+        follow(relay, config);
         return relay;
+    }
     hook_relay_free(relay);
     return NULL;
 }

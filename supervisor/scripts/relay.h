@@ -8,10 +8,14 @@
 
 struct hook_relay;
 
-// Only if hooks_are_configured(). Returns NULL without memory.
+// Only if hooks_are_configured(), or were before a reload. Returns NULL without memory.
 struct hook_relay *hook_relay_new(struct event_base *base, const struct config *config,
                                   const struct hook_relay_owner *owner);
 void hook_relay_free(struct hook_relay *relay);
+// Sets how many clients' worth of memory it may hold. At first that is one.
+void hook_relay_bound(struct hook_relay *relay, uint32_t clients);
+// Calls that have not come to their script yet get the new one. The relay must not be NULL.
+void hook_relay_reload(struct hook_relay *relay, const struct config *config, int snapshot);
 
 // A hooks process has been spawned. Of `start`, give the sandbox, the start time and the numbers;
 // the sandbox changes the user only as far as `user` and `group` ask for it. `fds` are those of

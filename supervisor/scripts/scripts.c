@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "supervisor/children/relay.h"
+#include "supervisor/device/device_script.h"
 #include "supervisor/process/account.h"
 #include "supervisor/process/service.h"
 #include "supervisor/scripts/relay.h"
@@ -47,7 +48,7 @@ int scripts_start(struct supervisor *supervisor)
     struct scripts *scripts = &supervisor->scripts;
     int error;
 
-    if (!scripts->relay || scripts->child.pid)
+    if (!hooks_are_configured(supervisor->config) || scripts->child.pid)
         return 0;
     error = child_spawn(&scripts->child);
     if (error)
@@ -207,10 +208,38 @@ void scripts_finish(struct supervisor *supervisor, void (*finished)(struct super
         finished(supervisor);
 }
 
-int scripts_init(struct supervisor *supervisor)
+struct hook_relay *scripts_new_relay(struct supervisor *supervisor, const struct config *config)
 {
     struct hook_relay_owner owner = {on_ready,   on_moved,  reject_control, reject_hooks,
                                      keeps_peer, drop_peer, add_traffic,    supervisor};
+
+    return hook_relay_new(supervisor->base, config, &owner);
+}
+
+void scripts_reload(struct supervisor *supervisor, struct hook_relay *first)
+{
+    struct scripts *scripts = &supervisor->scripts;
+    struct variables variables = {0};
+
+    if (first) {
+        scripts->relay = first;
+        hook_relay_set_control(first, supervisor->control.child.ipc);
+    }
+    if (!scripts->relay)
+        return;
+    hook_relay_reload(scripts->relay, supervisor->config, supervisor->snapshot);
+    if (supervisor->device.plan && supervisor->config->server.enabled) {
+        device_describe(supervisor, &variables, "init", NULL);
+        hook_relay_describe(scripts->relay, &variables);
+        variables_clear(&variables);
+    }
+    scripts->outdated |= !hooks_are_configured(supervisor->config);
+    if (!evtimer_pending(scripts->child.retry, NULL))
+        start_or_retry(supervisor);
+}
+
+int scripts_init(struct supervisor *supervisor)
+{
     struct scripts *scripts = &supervisor->scripts;
     struct child *child = &scripts->child;
 
@@ -220,11 +249,13 @@ int scripts_init(struct supervisor *supervisor)
                             .start = start_or_retry,
                             .context = supervisor};
     scripts->has_run = !hooks_are_configured(supervisor->config);
-    if (scripts->has_run)
+    // A reload may give a server its first script, and the program must then be this version's.
+    if (scripts->has_run && !supervisor->config->server.enabled)
         return 0;
-    scripts->relay = hook_relay_new(supervisor->base, supervisor->config, &owner);
+    if (!scripts->has_run && !(scripts->relay = scripts_new_relay(supervisor, supervisor->config)))
+        return -ENOMEM;
     scripts->stop_timer = event_new(supervisor->base, -1, EV_PERSIST, on_stop_timer, scripts);
-    if (!scripts->relay || !scripts->stop_timer)
+    if (!scripts->stop_timer)
         return -ENOMEM;
     if (account_sandbox(&child->sandbox, &supervisor->config->process, SANDBOX_HOOKS) < 0 ||
         child_init(child, supervisor->base, supervisor->process->folder) < 0)

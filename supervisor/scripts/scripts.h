@@ -4,6 +4,7 @@
 
 #include "supervisor/children/child.h"
 
+struct config;
 struct supervisor;
 
 // These return 0, or a negative errno after logging the cause. The second leaves a process that
@@ -21,3 +22,8 @@ void scripts_finish(struct supervisor *supervisor, void (*finished)(struct super
 
 // After an upgrade, once the relay has been restored. Returns 0 or a negative errno.
 int scripts_adopt(struct supervisor *supervisor, const struct child_kept *kept);
+
+// For a daemon that had no script at its start. Returns NULL without memory.
+struct hook_relay *scripts_new_relay(struct supervisor *supervisor, const struct config *config);
+// Takes up the supervisor's new configuration, and takes over `first`, which may be NULL.
+void scripts_reload(struct supervisor *supervisor, struct hook_relay *first);

@@ -11,7 +11,7 @@ struct scripts {
     struct watchdog watchdog;
     struct hook_relay *relay; // or NULL
     bool has_run;             // one has loaded its plugins, or none is needed
-    bool outdated;            // it is an earlier version's, and is replaced when it is idle
+    bool outdated;            // it is an earlier version's, or not needed, and ends when idle
     struct event *stop_timer;
     bool wait_logged;
     void (*finished)(struct supervisor *supervisor);

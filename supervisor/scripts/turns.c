@@ -300,12 +300,13 @@ static void begin(struct queued_call *call)
     if (run.hook == HOOK_FORGET) {
         farewells_forget(relay, run.client);
         turns_free(call);
-    } else if (call->facts.line == LINE_LOCAL) {
+    } else if (!call->facts.sent && line_of(relay, run.hook) == LINE_LOCAL) {
+        // A reload may have taken its script away while it waited.
         turns_take_result(call, (struct msg_hook_result){.verdict = HOOK_ACCEPTED}, "", 0);
     } else if (is_late) {
         log_info("A login is put off, since it has waited too long for %s", hook_name(run.hook));
         fail(call, false);
-    } else if (relay->given_up) {
+    } else if (relay->given_up || relay->hooks == NULL) {
         log_error("%s cannot be run without the hooks process", hook_name(run.hook));
         fail(call, false);
     } else if (call->facts.sent) {
@@ -319,10 +320,11 @@ void turns_pump(evutil_socket_t fd, short what, void *arg)
 {
     struct hook_relay *relay = arg;
     struct queued_call *call;
+    bool runs_nothing = relay->given_up || !(relay->scripts || relay->has_plugins);
 
     relay->owner.moved(relay->owner.context);
     for (unsigned line = 0; line < LINE_COUNT; line++)
-        while ((line == LINE_LOCAL || relay->facts.is_ready || relay->given_up) &&
+        while ((line == LINE_LOCAL || relay->facts.is_ready || runs_nothing) &&
                (call = queue_start_next(&relay->queue, line)) != NULL)
             begin(call);
 }

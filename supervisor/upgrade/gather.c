@@ -148,6 +148,7 @@ int gather_state(struct codec_memory *memory, struct handed_state *state,
     state->start_time = supervisor->process->start_time;
     state->last_generation = supervisor->peers.last_generation;
     state->last_stream = supervisor->peers.last_stream;
+    state->slots = supervisor->peers.max_peers;
     state->keys_sealed = supervisor->dataplane.keys_sealed;
     state->drain = supervisor->process->drain;
     state->sockets = supervisor->sockets;

@@ -348,6 +348,7 @@ static const struct codec_field handover_fields[] = {
     {"more_sockets", CODEC_MESSAGE, COUNTED(more_sockets, more_socket_count),
      .fields = sockets_fields},
     {"listeners", CODEC_NUMBER, AT(listeners)},
+    {"slots", CODEC_NUMBER, AT(slots)},
     {"device", CODEC_MESSAGE, AT(device), .fields = device_fields},
     {"ports", CODEC_MESSAGE, COUNTED(paths.ports, paths.count), .fields = port_fields},
     {"stored", CODEC_MESSAGE, LIST(stored, stored_count), .fields = stored_fields},

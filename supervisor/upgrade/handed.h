@@ -101,6 +101,7 @@ struct handed_state {
     struct drain drain;
     struct sockets sockets, more_sockets[MAX_LISTENERS - 1];
     unsigned more_socket_count, listeners;
+    uint32_t slots;
     struct handed_device device;
     struct paths_kept paths;
     struct handed_entry *stored;

@@ -110,6 +110,21 @@ static int restore_totals(struct supervisor *supervisor, const struct handed_tot
                                        : restore_counters(supervisor, totals);
 }
 
+// Reloads may have lowered max-clients below the slots in use, and taken every script away.
+static int make_room(struct supervisor *supervisor, const struct handed_state *state)
+{
+    struct scripts *scripts = &supervisor->scripts;
+
+    if (state->slots > CONFIG_MAX_CLIENTS)
+        return -EBADMSG;
+    if (peers_reserve(&supervisor->peers, state->slots) < 0 ||
+        (state->scripts && !scripts->relay && supervisor->config->server.enabled &&
+         !(scripts->relay = scripts_new_relay(supervisor, supervisor->config))))
+        return -ENOMEM;
+    supervisor_bound_memory(supervisor, (uint32_t)state->peer_count);
+    return 0;
+}
+
 int restore_state(struct supervisor *supervisor, const struct handed_state *state)
 {
     struct peers *peers = &supervisor->peers;
@@ -122,6 +137,8 @@ int restore_state(struct supervisor *supervisor, const struct handed_state *stat
     supervisor->sockets = state->sockets;
     for (unsigned i = 0; i < state->more_socket_count; i++)
         supervisor->more_sockets[i] = state->more_sockets[i];
+    if (!error)
+        error = make_room(supervisor, state);
     if (!error)
         error = restore_totals(supervisor, &state->totals);
     for (size_t i = 0; i < state->stored_count && !error; i++) {

@@ -132,7 +132,7 @@ bool upgrade_control_ended(struct supervisor *supervisor)
 static bool is_settled(const struct supervisor *supervisor)
 {
     return supervisor->control.phase == CONTROL_RUNNING && supervisor->dataplane.running &&
-           !supervisor->device.request_count && !supervisor->control.new_config &&
+           !supervisor->device.request_count && !supervisor->control.reload &&
            !supervisor->ending && !supervisor->stopping;
 }
 

@@ -161,7 +161,8 @@ static void test_a_plan_comes_back_as_it_was_built(void **state)
 static int restore(struct handed_peer peer, uint32_t counted_slot)
 {
     static struct supervisor_process process;
-    struct supervisor supervisor = {.process = &process, .counters_fd = -1};
+    static struct config config;
+    struct supervisor supervisor = {.process = &process, .config = &config, .counters_fd = -1};
     struct handed_counters counters = {counted_slot};
     int error;
 
@@ -219,11 +220,11 @@ static void test_a_trial_checks_both_versions(void **state)
 // If this fails, raise HOOKS_CHANNEL_VERSION.
 static void test_the_hooks_channel_is_as_its_version_says(void **state)
 {
-    assert_int_equal(HOOKS_CHANNEL_VERSION, 1);
+    assert_int_equal(HOOKS_CHANNEL_VERSION, 2);
     assert_int_equal(IPC_VERSION, 1);
     assert_int_equal(HOOK_COUNT, 14);
     assert_int_equal(MSG_ROLL_CALL, 0x112);
-    assert_int_equal(MSG_HOOK_WANTS_TURN, 0x410);
+    assert_int_equal(MSG_HOOK_WANTS_TURN, 0x411);
     assert_int_equal(sizeof(struct msg_hooks_ready), 72);
     assert_int_equal(sizeof(struct msg_hook_run), 40);
     assert_int_equal(sizeof(struct msg_hook_ref), 8);

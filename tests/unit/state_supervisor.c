@@ -423,6 +423,7 @@ static void test_handover_samples_load_whole(void **state)
         assert_int_equal(it->paths.ports[0].events.unplugs, version >= 2 ? 2803 : 0);
         assert_int_equal(it->paths.ports[0].events.failovers, version >= 2 ? 2804 : 0);
         check_listeners_and_tables(it, version >= 2);
+        assert_int_equal(it->slots, version >= 2 ? 2901 : 0);
         assert_int_equal(it->sockets.more_count, version >= 2 ? 2 : 0);
         for (unsigned i = 0; i < it->sockets.more_count; i++)
             assert_int_equal(it->sockets.more_fds[i], 501 + i);

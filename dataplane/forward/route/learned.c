@@ -34,9 +34,12 @@ bool learned_host_passes(struct worker *worker, const struct peer *peer, struct 
     }
     if (!learned_has_room(peer))
         return true;
-    if (dataplane.settings.asks_first)
+
+    bool asks_first = __atomic_load_n(&dataplane.settings.asks_first, __ATOMIC_RELAXED);
+
+    if (asks_first)
         send_to_main(worker, item_for_peer(kind, peer, mbuf));
     else if (is_first)
         mention(worker, peer, &host);
-    return !dataplane.settings.asks_first;
+    return !asks_first;
 }
