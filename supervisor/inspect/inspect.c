@@ -54,13 +54,14 @@ struct inspector {
     struct event *sources[SOURCE_COUNT], *announcement;
     struct netlink *route;
     bool current[SOURCE_COUNT], wanted[TOPIC_COUNT];
+    bool forwarding; // a forwarded flow has been asked about
     uint32_t version;
     uint64_t polled_ms;
 
     struct nft_mirror nftables;
     struct legacy legacy[TOPIC_COUNT];
     struct surveys surveys;
-    char netfilter_programs[TOPIC_BRIDGE][INSPECT_REASON_SIZE];
+    char netfilter_programs[TOPIC_BRIDGE][2][INSPECT_REASON_SIZE]; // for local flows, and forwarded
     char cgroup_programs[INSPECT_REASON_SIZE];
     struct policies policies;
     struct tos_rules tos_rules;
@@ -251,8 +252,10 @@ static bool poll_topic(struct inspector *inspector, enum topic topic)
 
     if (topic == TOPIC_BRIDGE)
         return changed;
-    programs_on_netfilter(topic == TOPIC_IPV4, now);
-    changed |= replace(inspector->netfilter_programs[topic], now);
+    for (unsigned forwarded = 0; forwarded <= inspector->forwarding; forwarded++) {
+        programs_on_netfilter(topic == TOPIC_IPV4, forwarded, now);
+        changed |= replace(inspector->netfilter_programs[topic][forwarded], now);
+    }
     programs_on_cgroup(now);
     return replace(inspector->cgroup_programs, now) || changed;
 }
@@ -336,6 +339,13 @@ static struct ruleset *want(struct inspector *inspector, enum topic topic)
     return &inspector->legacy[topic].rules;
 }
 
+static void want_forwarding(struct inspector *inspector)
+{
+    inspector->forwarding = inspector->nftables.forwarding = true;
+    outdate(inspector, SOURCE_NFTABLES);
+    poll_unannounced(inspector);
+}
+
 static void explain(struct finding finding, bool unsure, char reason[INSPECT_REASON_SIZE])
 {
     const struct rule *rule = finding.rule;
@@ -365,7 +375,9 @@ static bool find_rule(struct inspector *inspector, const struct inspected_flow *
     if (is_due(inspector, SOURCE_NFTABLES))
         nft_mirror_update(&inspector->nftables);
     for (size_t i = 0; i < count; i++) {
-        if (rulesets[i]->error == -EINPROGRESS) {
+        // An old copy that stands in may lack the forward chains.
+        if (rulesets[i]->error == -EINPROGRESS ||
+            (i == 0 && flow->forwards && !inspector->nftables.now.forwarding)) {
             snprintf(reason, INSPECT_REASON_SIZE, "the rules of %s are still being read", names[i]);
             return true;
         }
@@ -411,12 +423,14 @@ bool inspect_flow(struct inspector *inspector, const struct inspected_flow *flow
 {
     enum topic topic = ip_is_v4(&flow->remote.addr) ? TOPIC_IPV4 : TOPIC_IPV6;
 
+    if (flow->forwards && !inspector->forwarding)
+        want_forwarding(inspector);
     if (flow->pass_tos && is_due(inspector, SOURCE_RULES))
         tos_rules_read(inspector->route, &inspector->tos_rules);
     if (flow->pass_tos && is_due(inspector, SOURCE_ROUTES))
         tos_routes_read(inspector->route, &inspector->tos_routes);
     return conclude(find_rule(inspector, flow, topic, reason) ||
-                        repeat(inspector->netfilter_programs[topic], reason) ||
+                        repeat(inspector->netfilter_programs[topic][flow->forwards != 0], reason) ||
                         (!flow->forwards && repeat(inspector->cgroup_programs, reason)) ||
                         inspect_ipsec(inspector, flow, reason) ||
                         tos_rules_find(&inspector->tos_rules, flow, reason) ||

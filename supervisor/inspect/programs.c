@@ -152,8 +152,14 @@ static void read_hook(const struct nlmsghdr *message, void *context)
     hooks->has_ebtables |= !*function || strncmp(function, "ebt_", 4) == 0;
 }
 
+static bool is_on_the_way(uint32_t hook, bool forwarded)
+{
+    return forwarded ? hook != NF_INET_LOCAL_IN && hook != NF_INET_LOCAL_OUT
+                     : hook != NF_INET_FORWARD;
+}
+
 // Returns false if the kernel does not list them.
-static bool list_hooks(uint8_t family, struct netfilter_hooks *hooks)
+static bool list_hooks(uint8_t family, bool forwarded, struct netfilter_hooks *hooks)
 {
     static bool unlisted; // each request would run modprobe again
     struct netlink *netlink = unlisted ? NULL : netlink_open(NETLINK_NETFILTER);
@@ -161,7 +167,7 @@ static bool list_hooks(uint8_t family, struct netfilter_hooks *hooks)
     int error = netlink ? 0 : -ENOENT;
 
     for (uint32_t hook = 0; hook < NF_INET_NUMHOOKS && !error; hook++) {
-        if (hook == NF_INET_FORWARD)
+        if (!is_on_the_way(hook, forwarded))
             continue;
         mnl_attr_put_u32(netlink_begin(netlink, NFNL_SUBSYS_HOOK << 8 | NFNL_MSG_HOOK_GET,
                                        NLM_F_DUMP, &header, sizeof(header)),
@@ -177,7 +183,7 @@ bool programs_may_include_ebtables(void)
 {
     struct netfilter_hooks hooks = {0};
 
-    return !list_hooks(NFPROTO_BRIDGE, &hooks) || hooks.has_ebtables;
+    return !list_hooks(NFPROTO_BRIDGE, false, &hooks) || hooks.has_ebtables;
 }
 
 // They came with Linux 6.4, and no other sign tells of them.
@@ -200,7 +206,7 @@ static bool may_have_netfilter_programs(void)
 }
 
 // This needs CAP_SYS_ADMIN, and finds the links of every network namespace. Returns 1, 0 or -1.
-static int has_netfilter_link(uint8_t family)
+static int has_netfilter_link(uint8_t family, bool forwarded)
 {
     bool found = false;
 
@@ -215,17 +221,18 @@ static int has_netfilter_link(uint8_t family)
         if (fd < 0)
             continue;
         found = bpf_obj_get_info_by_fd(fd, &link, &size) == 0 && link.type == LINK_NETFILTER &&
-                link.family == family && link.hook != NF_INET_FORWARD;
+                link.family == family && is_on_the_way(link.hook, forwarded);
         close(fd);
     }
     return 1;
 }
 
-void programs_on_netfilter(bool ipv4, char reason[INSPECT_REASON_SIZE])
+void programs_on_netfilter(bool ipv4, bool forwarded, char reason[INSPECT_REASON_SIZE])
 {
     uint8_t family = ipv4 ? NFPROTO_IPV4 : NFPROTO_IPV6;
     struct netfilter_hooks hooks = {0};
-    int found = list_hooks(family, &hooks) ? hooks.has_program : has_netfilter_link(family);
+    int found = list_hooks(family, forwarded, &hooks) ? hooks.has_program
+                                                      : has_netfilter_link(family, forwarded);
 
     snprintf(reason, INSPECT_REASON_SIZE, "%s",
              found > 0   ? "a BPF program is linked to a netfilter hook (see `bpftool net`)"

@@ -7,7 +7,7 @@
 void programs_on_device(const struct inspected_device *device, enum inspected_direction direction,
                         char reason[INSPECT_REASON_SIZE]);
 void programs_on_cgroup(char reason[INSPECT_REASON_SIZE]);
-void programs_on_netfilter(bool ipv4, char reason[INSPECT_REASON_SIZE]);
+void programs_on_netfilter(bool ipv4, bool forwarded, char reason[INSPECT_REASON_SIZE]);
 
 // False if the kernel lists its netfilter hooks, and none is ebtables-legacy's.
 bool programs_may_include_ebtables(void);

@@ -13,8 +13,9 @@ struct nftables {
     struct ruleset rules;
     const struct plain_set *plain_sets;
     const struct hooked_device *devices;
-    unsigned owned; // tables with an owner: those go when it ends, and the kernel says nothing
-    size_t bytes;   // that the kernel sent
+    unsigned owned;  // tables with an owner: those go when it ends, and the kernel says nothing
+    size_t bytes;    // that the kernel sent
+    bool forwarding; // it has the chains of IP's forward hook too
 };
 
 // Whether an announcement of the kernel's may give a set's entry a limit or a quota.

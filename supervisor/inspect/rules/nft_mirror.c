@@ -20,7 +20,7 @@ static void *read_all(void *context)
 {
     struct nft_mirror *mirror = context;
 
-    nftables_read(&mirror->next, mirror->trusted, SIZE_MAX);
+    nftables_read(&mirror->next, mirror->trusted, mirror->next_forwarding, SIZE_MAX);
     eventfd_write(mirror->done_fd, 1);
     return NULL;
 }
@@ -91,8 +91,9 @@ void nft_mirror_update(struct nft_mirror *mirror)
     if (mirror->reading)
         return;
     mirror->trusted = mirror->doubted ? NULL : mirror->now.plain_sets;
+    mirror->next_forwarding = mirror->forwarding;
     if (mirror->now.bytes <= SMALL_BYTES) {
-        nftables_read(&mirror->next, mirror->trusted, SMALL_BYTES);
+        nftables_read(&mirror->next, mirror->trusted, mirror->forwarding, SMALL_BYTES);
         if (mirror->next.bytes <= SMALL_BYTES) {
             adopt(mirror);
             return;

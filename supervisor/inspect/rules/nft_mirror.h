@@ -15,6 +15,7 @@ struct nft_mirror {
     uint64_t outdated_ms; // when the first change came that `now` may lack, or 0
     bool doubted;         // the plain sets of `now` may be so no longer
     bool links_changed;   // since the names of its devices were checked
+    bool forwarding;      // the next reading is to have the forward chains
 
     struct event *reading; // NULL unless the thread runs
     pthread_t thread;
@@ -23,6 +24,7 @@ struct nft_mirror {
     uint64_t missed_ms;   // as `outdated_ms`, for `next`
     bool next_doubted;
     const struct plain_set *trusted; // by the thread
+    bool next_forwarding;
 };
 
 void nft_mirror_init(struct nft_mirror *mirror, struct event_base *base,

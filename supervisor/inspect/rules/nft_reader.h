@@ -46,6 +46,7 @@ struct nft_reader {
     const struct hooked_device *devices;
     unsigned owned;
     size_t bytes, max_bytes;
+    bool forwarding;
 };
 
 // Asks about `name`, whose strings may be NULL. `callback` must not ask in its turn, and may end a

@@ -256,7 +256,8 @@ static void add_hook(struct nft_reader *reader, uint8_t family, const struct nft
 
     // A NAT chain sees only a connection's first packet.
     if (!family_name(family) || (table && table->dormant) || (type && strcmp(type, "nat") == 0) ||
-        (family != NFPROTO_NETDEV && number == NF_INET_FORWARD))
+        (family != NFPROTO_NETDEV && number == NF_INET_FORWARD &&
+         (!reader->forwarding || family == NFPROTO_BRIDGE)))
         return;
     name.name = nftnl_chain_get_str(parsed, NFTNL_CHAIN_NAME);
     chain = want_chain(reader, name);
@@ -358,15 +359,17 @@ static void finish(struct nft_reader *reader)
     tdestroy(reader->sets, keep);
 }
 
-static void read_once(struct nftables *copy, const struct plain_set *trusted, size_t max_bytes)
+static void read_once(struct nftables *copy, const struct plain_set *trusted, bool forwarding,
+                      size_t max_bytes)
 {
     struct ruleset *rules = &copy->rules;
     const struct nft_name all = {NFPROTO_UNSPEC};
-    struct nft_reader reader = {rules, .trusted = trusted, .max_bytes = max_bytes};
+    struct nft_reader reader = {rules, .trusted = trusted, .max_bytes = max_bytes,
+                                .forwarding = forwarding};
     uint32_t before = 0, after = 0;
 
     ruleset_clear(rules);
-    *copy = (struct nftables){0};
+    *copy = (struct nftables){.forwarding = forwarding};
     nft_ask(&reader, NFT_MSG_GETGEN, false, &all, on_generation, &before);
     // That is how the kernel says that it has no nfnetlink, or no nftables behind it.
     if (rules->error == -EPROTONOSUPPORT || rules->error == -EINVAL) {
@@ -391,11 +394,12 @@ static void read_once(struct nftables *copy, const struct plain_set *trusted, si
     copy->bytes = reader.bytes;
 }
 
-void nftables_read(struct nftables *copy, const struct plain_set *trusted, size_t max_bytes)
+void nftables_read(struct nftables *copy, const struct plain_set *trusted, bool forwarding,
+                   size_t max_bytes)
 {
-    read_once(copy, trusted, max_bytes);
+    read_once(copy, trusted, forwarding, max_bytes);
     for (int i = 1; i < ATTEMPTS && copy->rules.error == -EAGAIN; i++)
-        read_once(copy, trusted, max_bytes);
+        read_once(copy, trusted, forwarding, max_bytes);
 }
 
 unsigned nftables_count_owned(void)
