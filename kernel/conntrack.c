@@ -4,6 +4,7 @@
 #include <netinet/in.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/socket.h>
 
 #include <linux/netfilter/nf_conntrack_common.h>
 #include <linux/netfilter/nf_conntrack_tcp.h>
@@ -121,20 +122,23 @@ int conntrack_ask(struct netlink *netlink, const struct tracked_tuple *tuple,
                            &(struct conntrack_question){tuple, connection});
 }
 
-static void read_count(const struct nlmsghdr *message, void *count)
+bool conntrack_has_none(int family)
 {
-    const struct nlattr *fields[CTA_STATS_GLOBAL_ENTRIES + 1];
+    struct netlink *netlink = netlink_open(NETLINK_NETFILTER);
+    struct nlmsghdr *request = netlink ? begin(netlink, IPCTNL_MSG_CT_GET, family) : NULL;
+    struct {
+        struct nlmsghdr header;
+        int error;
+    } first = {0};
 
-    netlink_parse(message, sizeof(struct nfgenmsg), fields, ARRAY_SIZE(fields));
-    if (fields[CTA_STATS_GLOBAL_ENTRIES])
-        *(uint32_t *)count = be32toh(netlink_get_u32(fields[CTA_STATS_GLOBAL_ENTRIES]));
-}
-
-int conntrack_count(struct netlink *netlink, uint32_t *count)
-{
-    *count = UINT32_MAX;
-    begin(netlink, IPCTNL_MSG_CT_GET_STATS, AF_UNSPEC);
-    return netlink_request(netlink, read_count, count);
+    if (!request)
+        return false;
+    request->nlmsg_flags |= NLM_F_DUMP;
+    // The start of the dump is enough.
+    if (netlink_send(netlink, request) >= 0)
+        recv(netlink_fd(netlink), &first, sizeof(first), MSG_DONTWAIT);
+    netlink_close(netlink);
+    return first.header.nlmsg_type == NLMSG_DONE && !first.error;
 }
 
 int conntrack_loosen(struct netlink *netlink, const struct tracked_tuple *tuple, uint32_t seconds)

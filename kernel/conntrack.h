@@ -21,7 +21,9 @@ struct tracked_connection {
 // `tuple` may be that of either direction. Gives -ENOENT for a connection that is not tracked.
 int conntrack_ask(struct netlink *netlink, const struct tracked_tuple *tuple,
                   struct tracked_connection *connection);
-int conntrack_count(struct netlink *netlink, uint32_t *count);
+// Whether no connection of an address family is tracked, in any zone. To say so, the kernel has to
+// search its whole table.
+bool conntrack_has_none(int family);
 
 // For a TCP connection of which the kernel does not see every segment: has it judge none by its
 // sequence number, and forget what it took for unacknowledged. With `seconds`, the entry then lasts

@@ -10,6 +10,8 @@
 #include "kernel/tuntap.h"
 #include "xdp/sampling.h"
 
+static const char is_down[] = "it is down";
+
 void gates_open(struct gates *gates, const char *const *names, unsigned count)
 {
     for (unsigned i = 0; i < count && gates->count < ARRAY_SIZE(gates->items); i++) {
@@ -126,7 +128,7 @@ static const struct path_port *find_port(struct paths *paths, struct link *link,
     else if (link->is.master || carrier->is.master)
         snprintf(why, PATHS_REASON_SIZE, "it is a member of another device");
     else if (!link->is.up)
-        snprintf(why, PATHS_REASON_SIZE, "it is down");
+        snprintf(why, PATHS_REASON_SIZE, "%s", is_down);
     else if (!(port = port_for_link(paths, carrier, false)))
         snprintf(why, PATHS_REASON_SIZE, "%s", carrier->refusal);
     else if (port->state == PORT_OPEN && port->about.generic)
@@ -206,7 +208,8 @@ bool gates_refresh(struct paths *paths, struct gates *gates)
         else
             describe(paths, gates, gate, &facts, why);
         changed |= take_facts(&gate->is, &facts);
-        if (why[0] && strcmp(why, gate->hindrance) != 0)
+        // One that is down has no flows, and a DPDK port starts so.
+        if (why[0] && strcmp(why, gate->hindrance) != 0 && strcmp(why, is_down) != 0)
             log_warning("flow-offload %s: flows stay with the kernel: %s", gate->name, why);
         memcpy(gate->hindrance, why, sizeof(why));
     }

@@ -17,6 +17,7 @@
 #define SCAN_PARTS 4         // beats, in which every record is looked at
 #define RELEASES_A_BEAT 2048 // of flows that the dataplane has not ended
 #define HAND_BACK_MS 250
+#define CENSUS_MS 10000
 #define LEAST_SECONDS_LEFT 3 // for a tracking entry to last from one sample to the next
 
 struct granted_flow {
@@ -37,6 +38,11 @@ struct offload {
     bool doubted;
     uint64_t asked_ms;
     char told[INSPECT_REASON_SIZE]; // the obstacle that was logged last
+    struct census {
+        uint32_t epoch;
+        uint64_t until_ms;
+        bool untracked;
+    } censuses[2]; // for IPv6, and for IPv4
 
     struct granted_flow *flows; // by id
     uint32_t end, count, scanned;
@@ -118,14 +124,24 @@ static void keep(struct offload *offload, uint32_t id, const struct flow_tuple *
         flow->steered |= steering_add_connection(steering, in, id, offload->dataplane) == 0;
 }
 
+// A host with stateful rules for IPv4 alone tracks no IPv6 connection.
+static bool is_untracked(struct offload *offload, const struct ip_addr *addr, bool found)
+{
+    struct census *census = &offload->censuses[ip_is_v4(addr)];
+
+    if (found || census->epoch != offload->epoch || census->until_ms < offload->asked_ms)
+        *census = (struct census){offload->epoch, offload->asked_ms + CENSUS_MS,
+                                  !found && conntrack_has_none(ip_family(addr))};
+    return census->untracked;
+}
+
 // A host that tracks nothing translates nothing. Sets `*untracked` for one.
 static bool find_connection(struct offload *offload, const struct tracked_tuple *out,
                             struct tracked_connection *connection, bool *untracked)
 {
     int error = conntrack_ask(offload->conntrack, out, connection);
-    uint32_t count;
 
-    *untracked = error == -ENOENT && conntrack_count(offload->conntrack, &count) == 0 && !count;
+    *untracked = (!error || error == -ENOENT) && is_untracked(offload, &out->from.addr, !error);
     if (*untracked)
         connection->other = (struct tracked_tuple){out->to, out->from, out->protocol};
     for (unsigned i = 0; error && error != -ENOENT && i < offload->gates.count; i++) {
