@@ -124,6 +124,12 @@ static void check_host(const struct config *config)
         if (!is_dpdk_port(config, name) && if_nametoindex(name) == 0)
             log_warning("bypass: this machine has no interface %s", name);
     }
+    for (unsigned i = 0; i < dataplane->flow_offload.count; i++) {
+        const char *name = dataplane->flow_offload.items[i];
+
+        if (!is_dpdk_port(config, name) && if_nametoindex(name) == 0)
+            log_warning("flow-offload: this machine has no interface %s", name);
+    }
 }
 
 static void explain_link(const struct config *config, const struct config_link *link)
@@ -210,15 +216,28 @@ static void explain_interfaces(const struct config *config)
     explain_drivers(config);
 }
 
-static void explain_bypass(const struct config *config, const char *prefix, const char *interface)
+static bool is_stacked(const struct config *config, const char *interface)
 {
     struct driver driver;
 
     driver_describe(&driver, interface);
+    return driver.stacked && !driver.vlan && !is_dpdk_port(config, interface);
+}
+
+static void explain_bypass(const struct config *config, const char *prefix, const char *interface)
+{
     printf("  To and from %s on %s: %s.\n", prefix, interface,
-           driver.stacked && !driver.vlan && !is_dpdk_port(config, interface)
+           is_stacked(config, interface)
                ? "through the kernel, because bypass needs a NIC or a VLAN on one"
                : "inside the dataplane, past the firewall and NAT");
+}
+
+static void explain_flow_offload(const struct config *config, const char *interface)
+{
+    printf("  Busy TCP and UDP connections through %s: %s.\n", interface,
+           is_stacked(config, interface)
+               ? "through the kernel, because flow-offload needs a NIC or a VLAN on one"
+               : "inside the dataplane, once the firewall has accepted them");
 }
 
 static void explain(const struct config *config)
@@ -249,6 +268,8 @@ static void explain(const struct config *config)
     for (unsigned i = 0; i < config->dataplane.bypass.count; i++)
         explain_bypass(config, prefix_text(&config->dataplane.bypass.items[i].prefix).text,
                        config->dataplane.bypass.items[i].interface);
+    for (unsigned i = 0; i < config->dataplane.flow_offload.count; i++)
+        explain_flow_offload(config, config->dataplane.flow_offload.items[i]);
 }
 
 int ctl_check(int argc, char **argv)

@@ -561,7 +561,8 @@ struct config_dataplane {
     CONFIG_LIST(int) cores;
     CONFIG_LIST(struct config_dpdk_port) dpdk_ports;
     CONFIG_LIST(struct config_bypass) bypass;
-    struct endpoint metrics; // port 0 for none
+    CONFIG_LIST(const char *) flow_offload; // interfaces, each once
+    struct endpoint metrics;                // port 0 for none
 };
 
 // A run that does one job and exits.

@@ -159,10 +159,14 @@ static void check_tunnel(struct parser *parser)
         parser_error(parser_overall(parser), "there are more than %d routes", CONFIG_MAX_ROUTES);
     if (!tunnel->tap)
         forbid(parser, "lladdr", "needs 'dev tap'");
-    if (tunnel->tap)
+    if (tunnel->tap) {
         forbid(parser, "bypass", "needs 'dev tun'");
-    if (config->dataplane.mode == DATAPLANE_SOCKET && config->dataplane.dpdk_ports.count == 0)
+        forbid(parser, "flow-offload", "needs 'dev tun'");
+    }
+    if (config->dataplane.mode == DATAPLANE_SOCKET && config->dataplane.dpdk_ports.count == 0) {
         forbid(parser, "bypass", "cannot work with 'dataplane socket'");
+        forbid(parser, "flow-offload", "cannot work with 'dataplane socket'");
+    }
     if (!ip_is_set(&tunnel->ifconfig_local) || !parser_given(parser, "ifconfig") ||
         config->client.pull)
         return;

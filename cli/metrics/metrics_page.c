@@ -62,6 +62,25 @@ static void write_cores(FILE *page, const json_t *workers)
                 ctl_number(worker, "sleeps"));
 }
 
+static void write_label(FILE *page, const char *text)
+{
+    for (const char *c = text; *c; c++)
+        fprintf(page, "%s%c", strchr("\"\\", *c) ? "\\" : "", *c);
+}
+
+static void write_flows(FILE *page, const json_t *interfaces)
+{
+    const char *name = family(page, "flows", "Connections that flow-offload may carry.");
+    json_t *one;
+    size_t index;
+
+    json_array_foreach (interfaces, index, one) {
+        fprintf(page, "penstock_%s{interface=\"", name);
+        write_label(page, ctl_string(one, "interface").text);
+        fprintf(page, "\"} %lld\n", ctl_number(one, "flows"));
+    }
+}
+
 static void write_ports(FILE *page, const json_t *ports)
 {
     const char *name = family(page, "port_up", "Whether a fast-path port's link is up.");
@@ -69,11 +88,8 @@ static void write_ports(FILE *page, const json_t *ports)
     size_t index;
 
     json_array_foreach (ports, index, port) {
-        struct ctl_text interface = ctl_string(port, "name");
-
         fprintf(page, "penstock_%s{port=\"", name);
-        for (const char *c = interface.text; *c; c++)
-            fprintf(page, "%s%c", strchr("\"\\", *c) ? "\\" : "", *c);
+        write_label(page, ctl_string(port, "name").text);
         fprintf(page, "\",kind=\"%s\",mode=\"%s\"} %d\n", ctl_string(port, "kind").text,
                 ctl_string(port, "mode").text, json_is_true(ctl_member(port, "link_up")));
     }
@@ -100,6 +116,7 @@ void metrics_page_write(FILE *page, const json_t *status)
     write_traffic(page, status);
     write_cores(page, ctl_member(status, "workers"));
     write_ports(page, ctl_member(status, "ports"));
+    write_flows(page, ctl_member(status, "flow_offload"));
     by_key(page, family(page, "restarts_total", "Times that a child process was started again."),
            "process", ctl_member(status, "processes"), "restarts");
 }

@@ -7,6 +7,7 @@
 #include <sched.h>
 #include <stdarg.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -17,6 +18,7 @@
 
 #define PEERS_PROBED 3
 #define SATURATED 0.85
+#define BUSY_FOR_OFFLOAD 0.5
 #define SLOW_SHARE 0.05 // of the encrypted packets
 #define LONG_WAIT_SECONDS 1
 #define SAMPLE_RATE 4  // packets a second that a peer may have there because it is idle
@@ -215,6 +217,50 @@ static void check_slow_path(const struct sample *sample, json_t *by_reason)
     }
 }
 
+// Whether the host forwards at all, by its own settings. Call it in the daemon's network.
+static bool host_forwards(void)
+{
+    static const char *const settings[] = {"/proc/sys/net/ipv4/ip_forward",
+                                           "/proc/sys/net/ipv6/conf/all/forwarding"};
+    bool forwards = false;
+
+    for (size_t i = 0; i < ARRAY_SIZE(settings); i++) {
+        FILE *file = fopen(settings[i], "re");
+
+        forwards |= file && fgetc(file) == '1';
+        if (file)
+            fclose(file);
+    }
+    return forwards;
+}
+
+static void check_flows(const struct sample *sample, bool in_its_network)
+{
+    const json_t *named = ctl_member(sample->now, "flow_offload"), *one;
+    const json_t *port = json_array_get(ctl_member(sample->now, "ports"), 0);
+    double host = packet_rate(sample, "host"), load = 0;
+    size_t index;
+
+    json_array_foreach (named, index, one) {
+        if (json_string_length(ctl_member(one, "reason")) == 0)
+            continue;
+        finding("flow-offload %s: flows stay with the kernel: %s",
+                ctl_string(one, "interface").text, ctl_string(one, "reason").text);
+        fix("change that, or narrow the rule or device to other traffic or to new connections");
+    }
+    for (size_t i = 0; i < json_array_size(ctl_member(sample->now, "workers")); i++)
+        load = MAX(load, sample_load(sample, i));
+    if (json_array_size(named) || !port || load < BUSY_FOR_OFFLOAD ||
+        host < MAX(packet_rate(sample, "fast") / 2, SLOW_RATE) ||
+        json_is_true(ctl_member(sample->now, "device.tap")) || !in_its_network || !host_forwards())
+        return;
+    finding("%.0f packets a second cross the TUN device and the kernel, and a core is %.0f%% busy",
+            host, load * 100);
+    fix("if this host forwards them, add `flow-offload INTERFACE` for the interface by which they "
+        "leave, such as `flow-offload %s`",
+        ctl_string(port, "name").text);
+}
+
 // `round_trip` is in seconds.
 static void check_buffers(const json_t *status, const char *peer, double round_trip)
 {
@@ -372,6 +418,7 @@ int ctl_doctor(int argc, char **argv)
         check_drops(&sample);
         check_scripts(sample.now);
         check_slow_path(&sample, survey.by_reason);
+        check_flows(&sample, join_network(ctl_number(sample.now, "pid")));
         if (check_peers(&sample, argv[optind])) {
             printf("%u finding%s.\n", finding_count, finding_count == 1 ? "" : "s");
             status = 0;

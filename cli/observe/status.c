@@ -117,6 +117,18 @@ static void print_ports(const json_t *ports)
                ctl_number(port, "queues"), ctl_number(port, "mtu"));
 }
 
+static void print_offload(const json_t *interfaces)
+{
+    const json_t *one;
+    size_t i;
+
+    if (json_array_size(interfaces))
+        printf("\n%-15s %8s  %s\n", "FLOW-OFFLOAD", "FLOWS", "WITH THE KERNEL, BECAUSE");
+    json_array_foreach (interfaces, i, one)
+        printf("%-15s %8lld  %s\n", ctl_string(one, "interface").text, ctl_number(one, "flows"),
+               ctl_string(one, "reason").text);
+}
+
 static void print_clients(struct status_listing *listing)
 {
     const json_t *client = listing_next(listing);
@@ -202,6 +214,7 @@ int ctl_status(int argc, char **argv)
         print_drops(status);
         print_workers(json_object_get(status, "workers"));
         print_ports(json_object_get(status, "ports"));
+        print_offload(json_object_get(status, "flow_offload"));
         print_clients(&listing);
     }
     return listing_close(&listing) && printed ? 0 : 1;

@@ -27,7 +27,8 @@ static volatile sig_atomic_t stopping;
 static int print_ways(const struct sample *sample)
 {
     const char *way;
-    json_t *counts;
+    json_t *counts, *one;
+    size_t index;
     int rows = 2;
 
     printf("\n%-16s %14s %14s %14s %14s\n", "WAY", "RECEIVED", "", "SENT", "");
@@ -39,6 +40,11 @@ static int print_ways(const struct sample *sample)
                ctl_scaled(sample_rate(sample, "ways.%s.received.packets", way), "pkt/s").text,
                ctl_scaled(8 * sample_rate(sample, "ways.%s.sent.bytes", way), "bit/s").text,
                ctl_scaled(sample_rate(sample, "ways.%s.sent.packets", way), "pkt/s").text);
+        rows++;
+    }
+    json_array_foreach (ctl_member(sample->now, "flow_offload"), index, one) {
+        printf("%lld flow(s) through %s\n", ctl_number(one, "flows"),
+               ctl_string(one, "interface").text);
         rows++;
     }
     return rows;

@@ -3,6 +3,7 @@
 
 #include "common/wire.h"
 #include "dataplane/commands/commands.h"
+#include "dataplane/commands/grants.h"
 #include "dataplane/forward/to_main.h"
 
 #define DRAIN_BURST 256
@@ -110,6 +111,8 @@ static void take(const struct handoff_item *item)
         take_datagram(item->mbuf);
     else if (item->kind == ITEM_LEASE_WANTED)
         take_wish(record_find((struct peer_ref){item->slot, item->generation}));
+    else if (item->kind == ITEM_FLOW_BUSY || item->kind == ITEM_FLOW_DOUBTED)
+        grants_take(item);
     else if (item->kind == ITEM_HOP_WANTED)
         relay(item->mbuf, MSG_HOP_WANTED, NULL, 0, 0);
     else if (item->kind == ITEM_DHCP_ROUTER)
@@ -130,6 +133,7 @@ void events_drain(void)
     for (unsigned i = 0; i < count; i++)
         take(&items[i]);
     leases_flush();
+    grants_flush();
     // By way of the descriptor, so that messages get their turn under a flood.
     if (!handoff_sleep(dataplane.handoff, main_thread()))
         handoff_wake(dataplane.handoff, main_thread());

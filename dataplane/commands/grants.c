@@ -15,7 +15,6 @@
 #define REMOVALS_A_TICK 2048    // each costs the supervisor some microseconds
 #define OPEN_QUESTIONS 256      // about new flows, and as many about the others
 #define QUESTIONS_A_SECOND 2000 // that one client may cause
-#define SHARE_OF_FREE 8 // a client may add a flow while it has less than this part of the room
 #define CLOSED_MS 250
 
 #define FIRST_PAUSE_MS 125 // between two questions about a flow; it doubles
@@ -106,11 +105,9 @@ static bool may_ask(struct flow_share *share, bool first, uint64_t now_ms)
             quota_spend(&share->questions, now_ms, 1, QUESTIONS_A_SECOND));
 }
 
-// However many clients are greedy, some room is left for one that has had nothing.
 static bool has_its_share(const struct flow_share *share)
 {
-    return dataplane.settings.server &&
-           share->count >= (FLOWS_MAX - flows.table.count) / SHARE_OF_FREE;
+    return dataplane.settings.server && flow_share_is_full(&flows.table, share->count);
 }
 
 static void take_busy(const struct flow_tuple *out, struct peer_ref ref, uint64_t now_ms)

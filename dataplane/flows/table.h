@@ -13,6 +13,7 @@
 
 #define FLOW_BUCKETS (2 * FLOWS_MAX)
 #define FLOW_EPOCHS 16
+#define FLOW_SHARE_OF_FREE 8
 
 enum flow_direction {
     FLOW_OUT, // from the tunnel. Its state is that of the peer's receiving worker
@@ -74,6 +75,13 @@ void flow_complete(struct flow_table *table, struct known_flow *flow, const stru
 void flow_remove(struct flow_table *table, struct known_flow *flow);
 // For one that has been removed, once no worker can hold it.
 void flow_recycle(struct flow_table *table, struct known_flow *flow);
+
+// For a client that has `count` flows. However many are greedy, some room is left for one that has
+// had nothing.
+static inline bool flow_share_is_full(const struct flow_table *table, uint32_t count)
+{
+    return count >= (FLOWS_MAX - table->count) / FLOW_SHARE_OF_FREE;
+}
 
 static inline uint32_t flow_id(const struct flow_table *table, const struct known_flow *flow)
 {

@@ -3,6 +3,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
+#include "supervisor/paths/offload.h"
 #include "supervisor/paths/paths.h"
 #include "supervisor/scripts/relay.h"
 #include "supervisor/supervisor.h"
@@ -143,6 +144,18 @@ static json_t *ports_json(const struct paths *paths)
                                                    port.mode, "link_up", port.link_up, "queues",
                                                    (int)port.queue_count, "mtu", (int)port.mtu));
     return ports;
+}
+
+static json_t *offload_json(const struct paths *paths)
+{
+    json_t *interfaces = json_array();
+    struct offload_status one;
+
+    for (unsigned i = 0; paths && offload_status(paths, i, &one); i++)
+        json_array_append_new(interfaces,
+                              json_pack("{sosiso}", "interface", json_text(one.interface), "flows",
+                                        (int)one.flows, "reason", json_text(one.reason)));
+    return interfaces;
 }
 
 static json_t *path_json(const struct paths *paths, struct peer_ref peer)
@@ -297,6 +310,7 @@ json_t *status_json(const struct supervisor *supervisor)
     json_object_set_new(status, "scripts", scripts_json(supervisor->scripts.relay));
     add_counters(status, supervisor);
     json_object_set_new(status, "ports", ports_json(supervisor->paths));
+    json_object_set_new(status, "flow_offload", offload_json(supervisor->paths));
     json_object_set_new(status, "handshakes", json_integer((json_int_t)supervisor->handshakes));
     json_object_set_new(status, "rekeys", json_integer((json_int_t)supervisor->rekeys));
     json_object_set_new(status, "client_paths", client_paths_json(supervisor));

@@ -77,6 +77,20 @@ static void holds_a_million_and_no_more(void **state)
     flow_table_free(&table);
 }
 
+static void greedy_clients_leave_room(void **state)
+{
+    struct flow_table table = {0};
+
+    for (unsigned client = 0; client < 50; client++) {
+        uint32_t count = 0;
+
+        for (; !flow_share_is_full(&table, count); count++)
+            table.count++;
+        assert_in_range(count, 300, FLOWS_MAX / 8);
+    }
+    assert_false(flow_share_is_full(&table, 100));
+}
+
 static void times_compare_across_the_wrap(void **state)
 {
     assert_true(time_before(UINT32_MAX - 5, 5));
@@ -88,6 +102,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(holds_a_million_and_no_more),
+        cmocka_unit_test(greedy_clients_leave_room),
         cmocka_unit_test(times_compare_across_the_wrap),
     };
 

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "dataplane/channel/channel.h"
+#include "dataplane/flows/inward.h"
 #include "dataplane/forward/route/router.h"
 #include "dataplane/forward/route/switch.h"
 #include "dataplane/shared/table.h"
@@ -14,7 +15,9 @@
 
 static void from_host(struct worker *worker, struct rte_mbuf *const *mbufs, unsigned count)
 {
-    if (!dataplane.settings.tap)
+    if (flows_in_use())
+        flows_from_host(flows_in_use(), worker, mbufs, count);
+    else if (!dataplane.settings.tap)
         router_to_peers(worker, mbufs, count);
     else
         for (unsigned i = 0; i < count; i++)

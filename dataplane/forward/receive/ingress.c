@@ -1,5 +1,6 @@
 #include "dataplane/forward/receive/ingress.h"
 
+#include "dataplane/flows/inward.h"
 #include "dataplane/forward/connection.h"
 #include "dataplane/forward/leased.h"
 #include "dataplane/forward/receive/datagrams.h"
@@ -150,6 +151,8 @@ static void take_burst(struct worker *worker, unsigned port, const struct frame_
         traffic_add(&worker->counters->received[WAY_BYPASS], clear_count, clear_bytes);
         router_to_peers(worker, clear, clear_count);
     }
+    if (other_count && flows_in_use())
+        other_count = flows_from_port(flows_in_use(), worker, port, others, other_count);
     if (other_count)
         port_to_mirror(device, worker->index, others, other_count, worker->counters);
 }
@@ -200,6 +203,8 @@ static void take_item(struct worker *worker, const struct handoff_item *item)
         worker_drop(worker, item->mbuf, DROP_UNKNOWN_PEER);
     else if (item->kind == ITEM_CLEAR)
         outbound_packet(worker, peer, item->mbuf);
+    else if (item->kind == ITEM_FLOW_FRAME || item->kind == ITEM_FLOW_SAMPLE)
+        flows_take_item(worker, item);
     else if (item->kind == ITEM_SEALED || item->kind == ITEM_STRAY)
         inbound_packet(worker, peer, item->mbuf, item->kind == ITEM_STRAY);
     else if (worker->index != (item->kind == ITEM_MESSAGE ? peer->sender : peer->receiver))
