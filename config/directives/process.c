@@ -140,6 +140,22 @@ static void add_bypass(struct parser *parser, const struct line *line)
     STORE_APPEND(parser->store, parser->config->dataplane.bypass, bypass);
 }
 
+static void add_flow_offload(struct parser *parser, const struct line *line)
+{
+    struct config_dataplane *dataplane = &parser->config->dataplane;
+    const char *interface = line->args[0];
+
+    if (!parse_interface(parser, interface))
+        return;
+    for (unsigned i = 0; i < dataplane->flow_offload.count; i++)
+        if (strcmp(dataplane->flow_offload.items[i], interface) == 0)
+            return;
+    if (dataplane->flow_offload.count == MAX_PORTS)
+        parser_error(parser, "there can be at most %d", MAX_PORTS);
+    else
+        STORE_APPEND(parser->store, dataplane->flow_offload, interface);
+}
+
 static void set_metrics(struct parser *parser, const struct line *line)
 {
     struct endpoint *metrics = &parser->config->dataplane.metrics;
@@ -157,6 +173,8 @@ const struct directive dataplane_directives[] = {
      "One pinned thread for each CPU in a list such as 2-5,8."},
     {"bypass", "INTERFACE PREFIX", RELOADS, CALL(add_bypass),
      "Forward to and from this network in the dataplane, past the firewall and NAT."},
+    {"flow-offload", "INTERFACE", 0, CALL(add_flow_offload),
+     "Carry busy connections through this interface in the dataplane, once the firewall has accepted them."},
     {"metrics", "ADDRESS PORT", RELOADS, CALL(set_metrics),
      "Serve Prometheus metrics at /metrics."},
     {0},

@@ -239,6 +239,8 @@ static struct paths *open_paths(struct supervisor *supervisor, const struct path
                                       .dpdk_count = wanted->dpdk_ports.count,
                                       .bypass = bypass,
                                       .bypass_count = wanted->bypass.count,
+                                      .offload = wanted->flow_offload.items,
+                                      .offload_count = wanted->flow_offload.count,
                                       .kept = kept,
                                       .failed = on_paths_failed,
                                       .renew_dataplane = on_renewal_wanted,

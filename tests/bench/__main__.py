@@ -17,7 +17,8 @@ from penstock_bench import chart
 from penstock_bench.options import between
 from penstock_bench.survey import describe_cpu
 
-from . import before, crowds, delays, maintenance, manual, packets, pipeline, pktgen, streams
+from . import (before, crowds, delays, flows, maintenance, manual, packets, pipeline, pktgen,
+               streams)
 from .results import Bench
 
 ROWS: dict[str, Callable[[Bench, Lab], None]] = {
@@ -25,6 +26,7 @@ ROWS: dict[str, Callable[[Bench, Lab], None]] = {
         streams.tun, streams.tap, streams.queues, packets.bypass, pipeline.pipeline,
         streams.wire, packets.small, streams.cpu, delays.fairness, delays.slow_tcp,
         streams.latency, streams.idle, streams.formats, streams.long_link, streams.shaper,
+        flows.flows, flows.flows_stream, flows.flows_million,
         crowds.scale, crowds.flood, maintenance.maintenance,
         pktgen.pktgen, before.before_stream, before.before_core,
         before.before_idle)}

@@ -198,6 +198,8 @@ static void contradictions_are_refused(void **state)
         {TEXT_SERVER "allow-compression no\ncompress lz4", "compression is not allowed"},
         {TEXT_SERVER "proto tcp\nfragment 1300", "only over UDP"},
         {TEXT_SERVER "dataplane-cores 3-1", "not between 3"},
+        {TEXT_SERVER "flow-offload eth0\ndataplane socket", "cannot work with 'dataplane socket'"},
+        {TEXT_SERVER "flow-offload eth0\ndev tap", "needs 'dev tun'"},
         {TEXT_CLIENT "client-to-client", "works only on a server"},
         {TEXT_CLIENT "http-proxy a 80", "needs 'proto tcp-client'"},
         {TEXT_CLIENT "management-hold", "needs 'management'"},
@@ -218,6 +220,7 @@ static void commands_and_the_dataplane_are_split(void **state)
     struct config *config = load(
         TEXT_SERVER "up \"./up.sh 'a b' c\"\nplugin p.so \"login USER\"\nplugin q.so \"a b\" c\n"
                     "dataplane-cores 2-4,2\nbypass eth1 10.1.2.3/16\n"
+                    "flow-offload eth0\nflow-offload wan\nflow-offload eth0\n"
                     "dpdk-port wan net_memif0,role=server 192.0.2.1/24");
     const struct config_command *up = &config->hooks.scripts[SCRIPT_UP],
                                 *plugins = config->hooks.plugins.items;
@@ -230,6 +233,8 @@ static void commands_and_the_dataplane_are_split(void **state)
     assert_int_equal(config->dataplane.cores.count, 4);
     assert_memory_equal(config->dataplane.cores.items, ((int[]){2, 3, 4, 2}), 4 * sizeof(int));
     assert_string_equal(prefix_text(&config->dataplane.bypass.items[0].prefix).text, "10.1.0.0/16");
+    assert_int_equal(config->dataplane.flow_offload.count, 2);
+    assert_string_equal(config->dataplane.flow_offload.items[1], "wan");
     assert_string_equal(prefix_text(config->dataplane.dpdk_ports.items[0].addresses.items).text,
                         "192.0.2.1/24");
     config_free(config);
