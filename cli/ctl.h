@@ -55,5 +55,6 @@ int ctl_nics(int argc, char **argv);
 int ctl_bind(int argc, char **argv);
 int ctl_unbind(int argc, char **argv);
 int ctl_top(int argc, char **argv);
+int ctl_why(int argc, char **argv);
 // The child that the supervisor starts for the `metrics` directive.
 int ctl_serve_metrics(void);

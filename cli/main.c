@@ -16,6 +16,8 @@ static const struct cli_command {
     {"status", ctl_status, "[--json]", "show traffic, drops, ports and clients"},
     {"top", ctl_top, "[--interval SECONDS] [--count N]", "watch clients, rates, cores and drops"},
     {"doctor", ctl_doctor, "[--seconds N] [NAME | ADDRESS]", "find out why the tunnel is slow"},
+    {"why", ctl_why, "[--json] NAME | ADDRESS[:PORT]",
+     "show a client's last logins, and why it was refused or left"},
     {"capture", ctl_capture, "[--inner | --outer] [-w FILE] [-c COUNT] [-s BYTES] [FILTER]",
      "write packets as pcapng"},
     {"metrics", ctl_metrics, "", "print the counters in Prometheus's format"},

@@ -4,7 +4,8 @@ cli_sources = files('check.c', 'ctl.c', 'daemons.c', 'drain.c', 'main.c', 'order
                     'nics/saved_nics.c',
                     'observe/capture.c', 'observe/doctor.c', 'observe/pcapng.c', 'observe/probe.c',
                     'observe/list.c', 'observe/listing.c', 'observe/sample.c',
-                    'observe/status.c', 'observe/top.c')
+                    'observe/status.c', 'observe/top.c',
+                    'observe/outlook.c', 'observe/why.c')
 
 programs += {
   'name': 'penstockctl',

@@ -2,6 +2,7 @@ common_needs = [libevent, dependency('libcap'), dependency('libseccomp', version
                 dependency('nettle')]
 common_sources = files('address.c', 'base64.c', 'cipher.c', 'log.c', 'messages/counters.c',
                        'messages/file_request.c', 'messages/ipc.c', 'messages/ipc_parts.c',
+                       'messages/reasons.c',
                        'process/capabilities.c', 'process/descriptors.c', 'process/program.c',
                        'process/sandbox.c', 'process/sandbox_filter.c',
                        'process/sandbox_stand_in.c', 'process/task_limit.c')

@@ -17,6 +17,7 @@
 #include "control/core/states.h"
 #include "control/core/status_file.h"
 #include "control/management/management.h"
+#include "control/process/dates.h"
 #include "control/process/external_key.h"
 #include "control/process/keyring.h"
 #include "control/process/reload.h"
@@ -56,6 +57,7 @@ static void prepare_role(struct control *control)
         return;
     }
     tunnels_restore(control);
+    dates_report(control);
     ipc_send(control->ipc, MSG_CONTROL_READY, NULL, 0);
 }
 
@@ -231,6 +233,7 @@ static void close_parts(struct control_process *process)
     variables_clear(&control->device_variables);
     udp_free(control);
     tunnels_close(control);
+    dates_close(control);
     keyring_close(control);
     states_close(control);
     requests_close(control);

@@ -41,6 +41,11 @@ which it needs no daemon.
 	Watch the counters, ping the busiest peers or those named, and say what slows
 	the tunnel or its logins, and how to fix it. It changes nothing.
 
+*why* [*--json*] _NAME_ | _ADDRESS_[:_PORT_]
+	Show the last logins, refusals and departures of the clients with that common
+	name, username, outer address or tunnel address, each with its reason. What a
+	peer has not proved is marked *(unverified)*.
+
 *capture* [*--inner* | *--outer*] [*-w* _FILE_] [*-c* _COUNT_] [*-s* _BYTES_] [_FILTER_]
 	Write packets as pcapng, to _FILE_ or standard output: the clear ones, or
 	with *--outer* the frames on AF_XDP and DPDK ports. It stops after _COUNT_

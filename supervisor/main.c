@@ -21,6 +21,7 @@
 #include "supervisor/tools/tools.h"
 #include "supervisor/upgrade/handover.h"
 #include "supervisor/upgrade/upgrade.h"
+#include "supervisor/watch/report.h"
 
 #define WANTED_DESCRIPTORS (1U << 17) // one for each TCP client
 #define SHORTEST_RUN_MS 1000
@@ -34,6 +35,7 @@ static const struct order_command command_table[] = {
     {"reload", command_reload},
     {"upgrade", command_upgrade},
     {"drain", command_drain},
+    {"why", command_why},
     {"preview-reload", command_preview_reload},
     {0},
 };
@@ -148,6 +150,8 @@ static int run(struct supervisor_process *process, struct config **config)
         if (!exit.restart)
             return EXIT_SUCCESS;
         store_clear(&process->store, true);
+        process->watch.pool = (struct msg_pool_use){0};
+        process->watch.expiry = (struct msg_expiry){0};
         process->announced = false;
         now = clock_ms();
         if (now < earliest_restart)
@@ -184,6 +188,7 @@ static int serve(struct supervisor_process *process, struct config **config)
             service_remove_pid((*config)->process.writepid);
     }
     store_clear(&process->store, false);
+    history_clear(&process->watch.history);
     for (size_t i = 0; i < ARRAY_SIZE(signals); i++)
         if (signals[i])
             event_free(signals[i]);
@@ -248,6 +253,7 @@ int main(int argc, char **argv)
     process.start_time = time(NULL);
     find_self(&process);
     store_init(&process.store);
+    history_init(&process.watch.history);
     service_init();
     status = handover ? take_over(&process, &config, (int)strtol(handover, NULL, 10))
                       : start(&process, &config, argc);

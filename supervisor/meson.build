@@ -11,6 +11,7 @@ subdir('orders')
 subdir('process')
 subdir('scripts')
 subdir('upgrade')
+subdir('watch')
 supervisor_needs = [requests, paths, jansson, state]
 supervisor_lib = static_library('supervisor', supervisor_sources, dependencies: supervisor_needs)
 supervisor = declare_dependency(link_with: supervisor_lib, dependencies: supervisor_needs)
@@ -20,6 +21,7 @@ programs += {'name': 'penstock', 'sources': files('main.c'),
 
 unit_tests += [['hook_queue', supervisor], ['peer_records', supervisor],
                ['sandbox', [common, threads]], ['supervisor_checks', supervisor]]
+unit_tests += [['visit_history', supervisor]]
 unit_tests += [['state_codec', [supervisor, state_samples]],
                ['state_supervisor', [supervisor, state_samples]]]
 fuzz_targets += [['supervisor', supervisor]]

@@ -13,6 +13,7 @@
 #include "supervisor/process/console.h"
 #include "supervisor/scripts/state.h"
 #include "supervisor/upgrade/state.h"
+#include "supervisor/watch/state.h"
 
 // What lasts as long as the process.
 struct supervisor_process {
@@ -25,6 +26,7 @@ struct supervisor_process {
     struct store store;
     struct commands commands;
     struct drain drain;
+    struct login_watch watch;
     struct handover handover;   // its state is there only until an upgrade has been taken up
     struct paths_kept attached; // the XDP links, from one run to the next
     bool announced;             // as ready, to whoever started us

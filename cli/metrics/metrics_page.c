@@ -95,6 +95,54 @@ static void write_ports(FILE *page, const json_t *ports)
     }
 }
 
+static void write_logins(FILE *page, const json_t *logins)
+{
+    const char *name = "penstock_login_duration_seconds", *bound;
+    long long accepted = ctl_number(logins, "accepted");
+    json_t *count;
+
+    by_key(page, family(page, "logins_refused_total", "Logins that failed, by reason."), "reason",
+           ctl_member(logins, "refused"), "");
+    fprintf(page, "# HELP %s Time from the start of a handshake until its login was accepted.\n",
+            name);
+    fprintf(page, "# TYPE %s histogram\n", name);
+    json_object_foreach (json_object_get(logins, "within_ms"), bound, count)
+        fprintf(page, "%s_bucket{le=\"%g\"} %lld\n", name, strtod(bound, NULL) / 1000,
+                ctl_number(count, ""));
+    fprintf(page, "%s_bucket{le=\"+Inf\"} %lld\n", name, accepted);
+    fprintf(page, "%s_sum %.3f\n", name, (double)ctl_number(logins, "time_ms") / 1000);
+    fprintf(page, "%s_count %lld\n", name, accepted);
+}
+
+// What a daemon does not have gets no series, since a zero would set off alerts.
+static void write_outlook(FILE *page, const json_t *status)
+{
+    if (json_is_object(ctl_member(status, "logins"))) {
+        write_logins(page, ctl_member(status, "logins"));
+        single(page, "max_clients", "The limit on clients.", ctl_number(status, "max_clients"));
+    }
+    if (json_is_object(ctl_member(status, "pool"))) {
+        single(page, "pool_addresses", "Clients that the pool has room for.",
+               ctl_number(status, "pool.size"));
+        single(page, "pool_used_addresses", "Those of them that are lent or reserved.",
+               ctl_number(status, "pool.used"));
+    }
+    by_key(page,
+           family(page, "expiry_time_seconds", "When the certificate, CA or CRL in use expires."),
+           "of", ctl_member(status, "expiry"), "time");
+    if (json_is_boolean(ctl_member(status, "crl_usable")))
+        single(page, "crl_usable", "Whether the revocation list can be read.",
+               json_is_true(ctl_member(status, "crl_usable")));
+    single(page, "scripts_running", "Scripts that are running.",
+           ctl_number(status, "scripts.running"));
+    single(page, "scripts_waiting", "Scripts that wait for their turn.",
+           ctl_number(status, "scripts.waiting"));
+    fprintf(page, "penstock_%s %.3f\n",
+            family(page, "script_wait_seconds",
+                   "The longest that a login has waited for its turn in the last ten minutes."),
+            (double)ctl_number(status, "scripts.login_wait_ms") / 1000);
+}
+
 void metrics_page_write(FILE *page, const json_t *status)
 {
     fprintf(page, "penstock_%s{version=\"%s\",role=\"%s\"} 1\n",
@@ -113,6 +161,7 @@ void metrics_page_write(FILE *page, const json_t *status)
     single(page, "handshakes_total", "First handshakes that led to a key.",
            ctl_number(status, "handshakes"));
     single(page, "rekeys_total", "Renegotiations that led to a key.", ctl_number(status, "rekeys"));
+    write_outlook(page, status);
     write_traffic(page, status);
     write_cores(page, ctl_member(status, "workers"));
     write_ports(page, ctl_member(status, "ports"));

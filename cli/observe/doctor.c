@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "cli/ctl.h"
+#include "cli/observe/outlook.h"
 #include "cli/observe/probe.h"
 #include "cli/observe/sample.h"
 #include "common/util.h"
@@ -91,6 +92,12 @@ __attribute__((format(printf, 1, 2))) static void fix(const char *format, ...)
     va_start(arguments, format);
     print_line(format, arguments);
     va_end(arguments);
+}
+
+static void warn(const char *what, const char *remedy)
+{
+    finding("%s", what);
+    fix("%s", remedy);
 }
 
 static bool says(const json_t *object, const char *path, const char *text)
@@ -417,6 +424,7 @@ int ctl_doctor(int argc, char **argv)
         check_cores(&sample);
         check_drops(&sample);
         check_scripts(sample.now);
+        outlook_check(sample.now, warn);
         check_slow_path(&sample, survey.by_reason);
         check_flows(&sample, join_network(ctl_number(sample.now, "pid")));
         if (check_peers(&sample, argv[optind])) {

@@ -4,6 +4,7 @@
 
 #include "cli/ctl.h"
 #include "cli/observe/listing.h"
+#include "cli/observe/outlook.h"
 #include "common/messages/counters.h"
 
 static struct ctl_text age(long long since)
@@ -210,8 +211,10 @@ int ctl_status(int argc, char **argv)
     } else {
         print_heading(status);
         print_cluster(status);
+        outlook_print_summary(status);
         print_ways(status);
         print_drops(status);
+        outlook_print_refusals(status);
         print_workers(json_object_get(status, "workers"));
         print_ports(json_object_get(status, "ports"));
         print_offload(json_object_get(status, "flow_offload"));

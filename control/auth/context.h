@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "common/messages/reasons.h"
 #include "config/config.h"
 #include "control/auth/identity.h"
 #include "control/auth/issuers.h"
@@ -26,6 +27,9 @@ struct certificate_chain {
     const X509_STORE *store;       // that the handshake began with
     STACK_OF(X509) * certificates; // once they have passed
     char *failure;                 // else why not
+    enum end_reason reason;        // the kind of that failure
+    const char *cause;             // and its words alone, which are static
+    char *claimed_name;            // in the peer's certificate, good or not; or NULL
     uint8_t *shown;                // those that the peer sent, in DER, its own first
     size_t shown_size;
 };

@@ -1,5 +1,5 @@
-auth_lib = static_library('auth', 'certificate.c', 'credentials.c', 'issuers.c', 'keyfile.c',
-                          'openssl_text.c', 'primitives.c',
+auth_lib = static_library('auth', 'certificate.c', 'credentials.c', 'expiry.c', 'issuers.c',
+                          'keyfile.c', 'openssl_text.c', 'primitives.c',
                           'signer.c', 'tls.c', 'token.c', 'verify.c',
                           dependencies: [config, libssl, libcrypto])
 auth = declare_dependency(link_with: auth_lib, dependencies: [config, libssl, libcrypto])

@@ -266,6 +266,7 @@ void tls_end(struct certificate_chain *chain)
 {
     sk_X509_pop_free(chain->certificates, X509_free);
     free(chain->failure);
+    free(chain->claimed_name);
     free(chain->shown);
     tls_context_free(chain->context);
     *chain = (struct certificate_chain){0};

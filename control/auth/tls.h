@@ -33,7 +33,7 @@ void tls_context_free(struct tls_context *context);
 // False while `capath` cannot be read, and so may have authorities that the context lacks.
 bool tls_context_has_authorities(const struct tls_context *context);
 // Judges a peer that is already in, by the certificates `shown` in its handshake. Returns
-// 0, or -EACCES with *failure set to why not, from malloc(), or to NULL.
+// 0; or -EKEYREVOKED or -EACCES, with *failure set to why not, from malloc(), or to NULL.
 int tls_context_trusts(struct tls_context *context, const uint8_t *shown, size_t size,
                        char **failure);
 // Whether a handshake could end with these.

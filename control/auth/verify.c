@@ -10,12 +10,14 @@
 #include "control/auth/tls.h"
 
 static void chain_refuse(struct certificate_chain *chain, int depth, X509 *certificate,
-                         const char *cause)
+                         enum end_reason reason, const char *cause)
 {
     char *subject = certificate ? certificate_name_text(X509_get_subject_name(certificate)) : NULL;
     char *serial =
         certificate ? certificate_number_text(X509_get0_serialNumber(certificate), false) : NULL;
 
+    chain->reason = reason;
+    chain->cause = cause;
     free(chain->failure);
     if (asprintf(&chain->failure, "depth=%d, error=%s: %s, serial=%s", depth, cause,
                  subject ? subject : "", serial ? serial : "") < 0)
@@ -110,6 +112,34 @@ static const char *peer_fault(const struct config_tls *config, STACK_OF(X509) * 
     return NULL;
 }
 
+static enum end_reason reason_of(const X509_STORE_CTX *store)
+{
+    switch (X509_STORE_CTX_get_error(store)) {
+    case X509_V_ERR_CERT_HAS_EXPIRED:
+    case X509_V_ERR_CERT_NOT_YET_VALID:
+        return X509_STORE_CTX_get_error_depth(store) ? REASON_CA_EXPIRED : REASON_EXPIRED;
+    case X509_V_ERR_CERT_REVOKED:
+        return REASON_REVOKED;
+    case X509_V_ERR_INVALID_PURPOSE:
+        return REASON_WRONG_CERTIFICATE;
+    case X509_V_ERR_CRL_HAS_EXPIRED:
+    case X509_V_ERR_CRL_NOT_YET_VALID:
+    case X509_V_ERR_CRL_SIGNATURE_FAILURE:
+    case X509_V_ERR_ERROR_IN_CRL_LAST_UPDATE_FIELD:
+    case X509_V_ERR_ERROR_IN_CRL_NEXT_UPDATE_FIELD:
+    case X509_V_ERR_UNABLE_TO_GET_CRL_ISSUER:
+    case X509_V_ERR_KEYUSAGE_NO_CRL_SIGN:
+    case X509_V_ERR_UNHANDLED_CRITICAL_CRL_EXTENSION:
+    case X509_V_ERR_DIFFERENT_CRL_SCOPE:
+    case X509_V_ERR_CRL_PATH_VALIDATION_ERROR:
+        return REASON_CRL_UNUSABLE;
+    case X509_V_ERR_OUT_OF_MEM:
+        return REASON_INTERNAL;
+    default:
+        return REASON_UNTRUSTED;
+    }
+}
+
 // Returns the chain up to an authority, or only the peer where a fingerprint takes its place.
 static STACK_OF(X509) * build_chain(X509_STORE_CTX *store, struct certificate_chain *chain)
 {
@@ -126,7 +156,7 @@ static STACK_OF(X509) * build_chain(X509_STORE_CTX *store, struct certificate_ch
     if (X509_verify_cert(store) == 1)
         return X509_STORE_CTX_get1_chain(store);
     chain_refuse(chain, X509_STORE_CTX_get_error_depth(store),
-                 X509_STORE_CTX_get_current_cert(store),
+                 X509_STORE_CTX_get_current_cert(store), reason_of(store),
                  X509_verify_cert_error_string(X509_STORE_CTX_get_error(store)));
     return NULL;
 }
@@ -141,7 +171,7 @@ static bool judge(X509_STORE_CTX *store, struct certificate_chain *chain)
     const char *fault = peer_fault(&chain->context->config->tls, certificates);
 
     if (fault) {
-        chain_refuse(chain, 0, sk_X509_value(certificates, 0), fault);
+        chain_refuse(chain, 0, sk_X509_value(certificates, 0), REASON_WRONG_CERTIFICATE, fault);
         X509_STORE_CTX_set_error(store, X509_V_ERR_CERT_REJECTED);
         sk_X509_pop_free(certificates, X509_free);
         return false;
@@ -171,7 +201,11 @@ int verify_chain(X509_STORE_CTX *store, void *context)
     STACK_OF(X509) *sent = X509_STORE_CTX_get0_untrusted(store);
     X509 *peer = X509_STORE_CTX_get0_cert(store);
     bool ok = judge(store, chain) && note_shown(chain, peer);
+    char name[IDENTITY_NAME_MAX];
 
+    if (!chain->claimed_name &&
+        certificate_name(peer, &chain->context->config->tls.username_fields, name) == 0)
+        chain->claimed_name = strdup(name);
     // A root counts only where the store has it too.
     for (int i = 0; ok && i < sk_X509_num(sent); i++)
         if (sk_X509_value(sent, i) != peer && X509_self_signed(sk_X509_value(sent, i), 0) != 1)
@@ -231,7 +265,7 @@ static bool judge_again(struct certificate_chain *chain, struct tls_context *con
     ok = judge_shown(chain, shown, size);
     chain->context = own;
     if (!ok && !chain->failure)
-        chain_refuse(chain, 0, NULL, "out of memory");
+        chain_refuse(chain, 0, NULL, REASON_INTERNAL, "out of memory");
     return ok;
 }
 
@@ -245,6 +279,7 @@ static bool passes_lists(struct certificate_chain *chain, const struct tls_conte
 
         if (found > 0 || (!is_in && (found < 0 || !issuers_are_current(&context->issuers)))) {
             chain_refuse(chain, depth, certificate,
+                         found > 0 ? REASON_REVOKED : REASON_CRL_UNUSABLE,
                          found > 0   ? "certificate revoked"
                          : found < 0 ? "cannot search the CRL directory"
                                      : "CRL not loaded");
@@ -270,14 +305,15 @@ int verify_finish(struct certificate_chain *chain, SSL *ssl, struct tls_context 
                        (uint32_t)SSL_get_negotiated_group(ssl)},
     };
     if (current != chain->context && !tls_context_allows(current, &identity->algorithms)) {
-        chain_refuse(chain, 0, NULL, "a reload has ruled out this TLS version, suite or group");
+        chain_refuse(chain, 0, NULL, REASON_RELOAD,
+                     "a reload has ruled out this TLS version, suite or group");
         return -EACCES;
     }
     if (certificate_chain_length(chain) == 0) {
         // An anonymous cipher suite in tls-cipher would get this far.
         if (may_be_anonymous(config))
             return 0;
-        chain_refuse(chain, 0, NULL, "the peer showed no certificate");
+        chain_refuse(chain, 0, NULL, REASON_NO_CERTIFICATE, "the peer showed no certificate");
         return -EACCES;
     }
     issuers_refresh(&current->issuers, config);
@@ -289,7 +325,7 @@ int verify_finish(struct certificate_chain *chain, SSL *ssl, struct tls_context 
     peer = sk_X509_value(chain->certificates, 0);
     if (certificate_name(peer, &config->username_fields, identity->common_name) != 0 ||
         !X509_digest(peer, EVP_sha256(), identity->chain_digest, NULL)) {
-        chain_refuse(chain, 0, peer, "out of memory");
+        chain_refuse(chain, 0, peer, REASON_INTERNAL, "out of memory");
         return -EACCES;
     }
 
@@ -311,5 +347,7 @@ int tls_context_trusts(struct tls_context *context, const uint8_t *shown, size_t
     }
     sk_X509_pop_free(chain.certificates, X509_free);
     *failure = chain.failure;
-    return ok ? 0 : -EACCES;
+    if (ok)
+        return 0;
+    return chain.reason == REASON_REVOKED ? -EKEYREVOKED : -EACCES;
 }

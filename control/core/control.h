@@ -89,6 +89,7 @@ struct control {
     struct tunnels *tunnels;
     struct udp *udp;
     struct status_file *status_file;
+    struct event *dates_timer;
     struct variables device_variables;
 };
 

@@ -1,1 +1,1 @@
-control_process_sources = files('external_key.c', 'keyring.c', 'reload.c', 'up_down.c')
+control_process_sources = files('dates.c', 'external_key.c', 'keyring.c', 'reload.c', 'up_down.c')

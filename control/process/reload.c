@@ -7,6 +7,7 @@
 #include "common/messages/file_request.h"
 #include "control/auth/tls.h"
 #include "control/management/management.h"
+#include "control/process/dates.h"
 #include "control/process/keyring.h"
 #include "control/tunnel/internal.h"
 #include "control/tunnel/tunnel.h"
@@ -64,13 +65,14 @@ static void answer(struct control *control, int error)
                                            error ? strlen(first_error) : 0});
 }
 
-static void put_out(struct tunnel *tunnel, const char *failure)
+static void put_out(struct tunnel *tunnel, enum end_reason why, const char *failure)
 {
     tunnel_report_effect(tunnel, EFFECT_DISCONNECTED);
     if (preview_config)
         return;
     log_notice("%sThe peer's certificate is no longer accepted: %s", tunnel->name,
                failure ? failure : "it showed none");
+    tunnel->refusal = why;
     tunnel_end_at(tunnel, TUNNEL_REVOKED, clock_ms());
 }
 
@@ -96,11 +98,13 @@ static void judge(struct tunnel *tunnel)
     const struct session_peer *peer = tunnel->session ? session_peer(tunnel->session) : NULL;
     struct tls_context *tls = preview_config ? preview_tls : tunnel->control->tls;
     char *failure = NULL;
+    int error;
 
     if (!peer || !peer->identity.algorithms.version || tunnel->leaving)
         return;
-    if (tls_context_trusts(tls, peer->certificates, peer->certificates_size, &failure) < 0)
-        put_out(tunnel, failure);
+    error = tls_context_trusts(tls, peer->certificates, peer->certificates_size, &failure);
+    if (error)
+        put_out(tunnel, error == -EKEYREVOKED ? REASON_REVOKED : REASON_RELOAD, failure);
     else if (!tls_context_allows(tls, &peer->identity.algorithms))
         shake_hands_again(tunnel);
     free(failure);
@@ -150,6 +154,7 @@ static void adopt(struct control *control, struct config *config, struct tls_con
         management_note_verb(control->management, config->process.verb);
     }
     control->role->reload(control, old_config);
+    dates_report(control);
     judge_all(control);
     tls_context_free(old_tls);
     config_free(old_config);

@@ -63,6 +63,11 @@ static const char *fault_of(const struct wrap_keys *keys, unsigned opcode, int e
                              : "malformed or wrongly wrapped first packet";
 }
 
+static enum end_reason reason_of(int error)
+{
+    return error == -EKEYEXPIRED ? REASON_KEY_TOO_OLD : REASON_WRONG_KEY;
+}
+
 static void log_fault(const char *prefix, const char *fault, const struct endpoint *from)
 {
     log_warning("%sTLS Error: %s from [%s]%s:%u", prefix, fault,
@@ -103,14 +108,15 @@ static int open_first(struct first_packet *first, const struct session_params *p
     return error ? error : wrap_open(&first->wrap, packet, size, &first->packet, first->scratch);
 }
 
-void admission_explain(const struct session_params *params, const uint8_t *packet, size_t size,
-                       const struct endpoint *from, const char *prefix)
+enum end_reason admission_explain(const struct session_params *params, const uint8_t *packet,
+                                  size_t size, const struct endpoint *from, const char *prefix)
 {
     struct first_packet first;
     int error = open_first(&first, params, packet, size);
 
     log_fault(prefix, fault_of(&params->wrap, packet[0] >> WIRE_OPCODE_SHIFT, error), from);
     explicit_bzero(first.client.bytes, first.client.size);
+    return reason_of(error);
 }
 
 static bool cookie_make(const struct admission *admission, const struct packet *packet,
@@ -152,9 +158,12 @@ static enum admission_result answer_reset(const struct admission *admission, str
     struct packet answer = {.opcode = WIRE_HARD_RESET_SERVER_V2, .ack_count = 1};
     uint8_t cookie[SHA256_SIZE], sealed[SESSION_PACKET_MAX];
 
+    reply->refusal = REASON_INTERNAL;
     if (reset->opcode == WIRE_HARD_RESET_CLIENT_V3) {
-        if ((reset->replay_id & 0xff000000) != WRAP_COOKIE_MARK)
+        if ((reset->replay_id & 0xff000000) != WRAP_COOKIE_MARK) {
+            reply->refusal = REASON_NO_COOKIE;
             return admission->params->wrap.force_cookie ? ADMISSION_DROP : ADMISSION_OPEN_UNPROVEN;
+        }
         answer.payload = resend_key;
         answer.size = sizeof(resend_key);
     }
@@ -190,9 +199,12 @@ enum admission_result admission_check(struct admission *admission, const uint8_t
     struct first_packet first;
     int error;
 
+    reply->refusal = REASON_NONE;
     if (!(reset || (third && params->server)) || (packet[0] & WIRE_KEY_ID_MASK) != 0)
         return ADMISSION_DROP;
     error = open_first(&first, params, packet, size);
+    if (reset)
+        reply->refusal = reason_of(error);
     if (error) {
         // Stragglers of a session that has ended are no reason to ban anybody.
         if (reset && may_complain(admission, now))

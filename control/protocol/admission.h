@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #include "common/address.h"
+#include "common/messages/reasons.h"
 #include "control/protocol/params.h"
 
 #define ADMISSION_REPLY_MAX 128
@@ -23,6 +24,7 @@ enum admission_result {
 struct admission_reply {
     uint8_t packet[ADMISSION_REPLY_MAX];
     size_t size;
+    enum end_reason refusal; // with ADMISSION_DROP; REASON_NONE unless it was a first packet
 };
 
 struct admission;
@@ -34,7 +36,7 @@ enum admission_result admission_check(struct admission *admission, const uint8_t
                                       size_t size, const struct endpoint *from, uint64_t now,
                                       struct admission_reply *reply);
 
-// A TCP stream needs no admission. This logs why session_accept() refused its first packet, which
-// must not be empty.
-void admission_explain(const struct session_params *params, const uint8_t *packet, size_t size,
-                       const struct endpoint *from, const char *prefix);
+// A TCP stream needs no admission. This logs and returns why session_accept() refused its first
+// packet, which must not be empty.
+enum end_reason admission_explain(const struct session_params *params, const uint8_t *packet,
+                                  size_t size, const struct endpoint *from, const char *prefix);

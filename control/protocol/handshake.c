@@ -76,10 +76,25 @@ static enum progress fail(struct session *session, int error, const char *text)
     return BLOCKED;
 }
 
+// For a failure that is neither a lack of memory nor a breach of the protocol.
+static enum progress refuse(struct session *session, enum end_reason reason, int error,
+                            const char *text)
+{
+    if (!session->error)
+        session->peer.fault.reason = reason;
+    return fail(session, error, text);
+}
+
 static enum progress stream_failed(struct session *session)
 {
     const struct tls_stream *stream = session->handshake.stream;
 
+    if (!session->error)
+        session->peer.fault = (struct session_fault){
+            stream->chain.failure ? stream->chain.reason : stream->kind,
+            stream->chain.failure ? stream->chain.cause : stream->reason,
+            stream->chain.claimed_name,
+        };
     if (!stream->chain.failure)
         return fail(session, -EPROTO, stream->reason);
     log_warning("%sVERIFY ERROR: %s", session->prefix, stream->chain.failure);
@@ -142,7 +157,8 @@ static enum progress step_metadata(struct session *session, struct session_event
         return progress;
     bytes_clear(&session->metadata);
     if (session->handshake.question == QUESTION_REFUSED)
-        return fail(session, -EACCES, "tls-crypt-v2-verify refused the client's key");
+        return refuse(session, REASON_KEY_REFUSED, -EACCES,
+                      "tls-crypt-v2-verify refused the client's key");
     return start_tls(session);
 }
 
@@ -184,7 +200,7 @@ static enum progress take_certificate(struct session *session)
          strcmp(identity.common_name, locked->common_name) != 0)) {
         log_warning("%sTLS Auth Error: the certificate attempted to change from '%s' to '%s'",
                     session->prefix, locked->common_name, identity.common_name);
-        return fail(session, -EACCES, "the peer's identity changed");
+        return refuse(session, REASON_IDENTITY_CHANGED, -EACCES, "the peer's identity changed");
     }
     if (session_keep_certificates(session, stream->chain.shown, stream->chain.shown_size) != 0)
         return fail(session, -ENOMEM, "out of memory");
@@ -241,7 +257,7 @@ static enum progress step_certificate(struct session *session, struct session_ev
     if (session->handshake.question == QUESTION_REFUSED) {
         log_warning("%sVERIFY ERROR: depth=0, error=refused by a script or plugin: %s",
                     session->prefix, session->peer.identity.common_name);
-        return fail(session, -EACCES, "certificate verify failed");
+        return refuse(session, REASON_TLS_VERIFY, -EACCES, "certificate verify failed");
     }
     return session->params->server ? enter(session, STEP_KEY_MESSAGE)
                                    : send_key_message(session, STEP_KEY_MESSAGE);
@@ -285,7 +301,7 @@ static enum progress take_key_message(struct session *session, const uint8_t *re
         memcmp(digest, session->state.identity.username_digest, sizeof(digest)) != 0) {
         log_warning("%sTLS Auth Error: username attempted to change to '%.64s'", session->prefix,
                     message.username);
-        return fail(session, -EACCES, "the peer's identity changed");
+        return refuse(session, REASON_IDENTITY_CHANGED, -EACCES, "the peer's identity changed");
     }
     memcpy(peer->identity.username_digest, digest, sizeof(digest));
     return server ? send_key_message(session, STEP_LOGIN) : enter(session, STEP_LOGIN);
@@ -452,15 +468,18 @@ static void time_out(struct session *session, uint64_t now)
         return;
     }
     if (step == STEP_LOGIN || step == STEP_REFUSED || step == STEP_AGREE) {
-        session_fail(session, -ETIMEDOUT, "the login was not completed in time");
+        refuse(session, REASON_LOGIN_TIMEOUT, -ETIMEDOUT, "the login was not completed in time");
         return;
     }
     log_warning("%sTLS Error: TLS key negotiation failed to occur within %u seconds (check your "
                 "network connectivity)",
                 session->prefix, session->params->handshake_seconds);
-    session_fail(session, -ETIMEDOUT,
-                 load_be64(session->state.remote_id) ? "the peer stopped answering"
-                                                     : "the peer never answered");
+    refuse(session,
+           step == STEP_METADATA || step == STEP_CERTIFICATE ? REASON_LOGIN_TIMEOUT
+                                                             : REASON_HANDSHAKE_TIMEOUT,
+           -ETIMEDOUT,
+           load_be64(session->state.remote_id) ? "the peer stopped answering"
+                                               : "the peer never answered");
 }
 
 // A server's verdict may depend on a message. A client would have to drop a push that came before

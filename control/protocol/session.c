@@ -20,6 +20,9 @@ void session_fail(struct session *session, int error, const char *text)
         return;
     session->error = error;
     session->failure = text;
+    if (session->peer.fault.reason == REASON_NONE)
+        session->peer.fault = (struct session_fault){
+            error == -ENOMEM ? REASON_INTERNAL : REASON_PROTOCOL_ERROR, text};
     log_warning("%sTLS Error: %s", session->prefix, text);
     if (session->handshake.step < STEP_DONE)
         log_warning("%sTLS Error: TLS handshake failed", session->prefix);

@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #include "common/messages/msg_peer.h"
+#include "common/messages/reasons.h"
 #include "control/auth/identity.h"
 
 #define SESSION_MESSAGE_MAX 2048
@@ -60,6 +61,12 @@ struct session_peer {
     const char *password;
     const char *options; // these two from SESSION_LOGIN on; empty after session_import()
     const char *info;
+    // Zeros until the session has failed. Its strings may be NULL.
+    struct session_fault {
+        enum end_reason reason;
+        const char *detail;       // our own words or OpenSSL's, never the peer's
+        const char *claimed_name; // in a certificate with which TLS did not finish
+    } fault;
 };
 
 // What the two ends have settled about the data channel.

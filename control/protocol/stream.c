@@ -46,6 +46,25 @@ static void queues_method_init(void)
     }
 }
 
+static enum end_reason kind_of(unsigned long error)
+{
+    if (ERR_GET_LIB(error) != ERR_LIB_SSL)
+        return REASON_TLS_ERROR;
+    switch (ERR_GET_REASON(error)) {
+    case SSL_R_PEER_DID_NOT_RETURN_A_CERTIFICATE:
+        return REASON_NO_CERTIFICATE;
+    case SSL_R_TLSV1_ALERT_UNKNOWN_CA:
+    case SSL_R_SSLV3_ALERT_BAD_CERTIFICATE:
+    case SSL_R_SSLV3_ALERT_CERTIFICATE_EXPIRED:
+    case SSL_R_SSLV3_ALERT_CERTIFICATE_REVOKED:
+    case SSL_R_SSLV3_ALERT_CERTIFICATE_UNKNOWN:
+    case SSL_R_SSLV3_ALERT_UNSUPPORTED_CERTIFICATE:
+        return REASON_SERVER_REJECTED;
+    default:
+        return REASON_TLS_ERROR;
+    }
+}
+
 // Returns 0 if the call that gave `result` only wants more input.
 static int stream_note(struct tls_stream *stream, int result)
 {
@@ -54,6 +73,7 @@ static int stream_note(struct tls_stream *stream, int result)
     if (error == SSL_ERROR_WANT_READ)
         return 0;
     stream->status = STREAM_FAILED;
+    stream->kind = kind_of(ERR_peek_error());
     stream->reason = error == SSL_ERROR_ZERO_RETURN ? "the peer closed TLS" : tls_error_text();
     return -EPROTO;
 }

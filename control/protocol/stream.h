@@ -27,7 +27,8 @@ struct tls_stream {
 
     SSL *ssl;
     enum stream_status status;
-    const char *reason; // for the failure
+    const char *reason;   // for the failure
+    enum end_reason kind; // of that, unless `chain` has a failure
     struct bytes in, out;
     struct certificate_chain chain;
 };

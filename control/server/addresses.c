@@ -80,6 +80,7 @@ int addresses_open(struct server *server)
     while ((lease = state_next(server->control, STATE_LEASE, lease)))
         if (pool_claim(server->pool, lease->index, lease->data) == 0)
             pool_release(server->pool, lease->index, false);
+    visits_note_pool(server);
     return error;
 }
 
@@ -99,6 +100,7 @@ void addresses_release(struct instance *instance)
         return;
     assignment->lease = -1;
     pool_release(server->pool, index, false);
+    visits_note_pool(server);
     if (instance->admitted && !assignment->is_fixed && !instance->config->server.duplicate_cn)
         state_save(server->control, STATE_LEASE, index, false, instance->common_name,
                    strlen(instance->common_name) + 1, -1);
@@ -152,6 +154,7 @@ int addresses_assign(struct instance *instance)
     struct pool *pool = instance->server->pool;
     bool fixed6 = ip_is_set(&wanted->ifconfig_ipv6_local.addr);
 
+    visits_note_pool(instance->server);
     if (ip_is_set(&wanted->ifconfig_local)) {
         assign_fixed(instance);
     } else if (pool && assignment->lease < 0 &&

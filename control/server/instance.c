@@ -50,7 +50,7 @@ int instance_file_address(struct instance *instance, void **tree)
     unfile_address(instance);
     other = instance_at(tree, &instance->address);
     if (other)
-        instance_close(other);
+        instance_close(other, REASON_RECONNECTED);
     if (!tsearch(&instance->address, tree, compare_addresses))
         return -ENOMEM;
     instance->address_tree = tree;
@@ -75,7 +75,7 @@ int instance_take_name(struct instance *instance)
         log_notice("MULTI: new connection by client '%s' will cause previous active sessions by "
                    "this client to be dropped. Use --duplicate-cn to let them share the name.",
                    instance->common_name);
-        instance_close(CONTAINER_OF(*node, struct instance, common_name));
+        instance_close(CONTAINER_OF(*node, struct instance, common_name), REASON_REPLACED);
     }
     instance->holds_name = tsearch(&instance->common_name, tree, compare_names);
     return instance->holds_name ? 0 : -ENOMEM;
@@ -117,13 +117,14 @@ int instance_admit(struct instance *instance, uint32_t slot)
     return instance_file_address(instance, &server->clients_by_address);
 }
 
-static void retire(struct instance *instance)
+static void retire(struct instance *instance, enum end_reason why)
 {
     struct server *server = instance->server;
 
     if (instance->retired)
         return;
     instance->retired = true;
+    visits_note_end(instance, why);
     login_cancel(instance);
     scripts_disconnect(instance);
     routes_release(instance);
@@ -138,13 +139,13 @@ static void retire(struct instance *instance)
     event_del(instance->timer);
 }
 
-void instance_close(struct instance *instance)
+void instance_close(struct instance *instance, enum end_reason why)
 {
     if (!instance->tunnel)
         return;
     if (instance->calling && instance->proven)
         limits_note_failure(instance->server->limits, &instance->address.addr, clock_ms());
-    retire(instance);
+    retire(instance, why);
     stop_calling(instance);
     unfile_address(instance);
     timer_free(instance->listening);
@@ -155,19 +156,19 @@ void instance_close(struct instance *instance)
     timer_set_in(instance->timer, 0);
 }
 
-void instance_dismiss(struct instance *instance, const char *message)
+void instance_dismiss(struct instance *instance, enum end_reason why, const char *message)
 {
     if (!instance->tunnel)
         return;
     if (!instance->retired)
         log_info("%sSENT CONTROL: '%s'", instance->tunnel->name, message);
     tunnel_dismiss(instance->tunnel, message);
-    retire(instance);
+    retire(instance, why);
 }
 
 void instance_destroy(struct instance *instance)
 {
-    instance_close(instance);
+    instance_close(instance, REASON_NONE);
     TAILQ_REMOVE(&instance->server->instances, instance, next);
     event_free(instance->timer);
     config_free(instance->config);
@@ -236,7 +237,7 @@ static void on_moved(struct tunnel *tunnel, const struct endpoint *before)
     scripts_describe(instance);
     scripts_account(instance);
     if (instance_file_address(instance, &instance->server->clients_by_address) < 0)
-        instance_close(instance);
+        instance_close(instance, REASON_INTERNAL);
 }
 
 // Only a client's own earlier life gives way. Anybody can forge a source address.
@@ -259,14 +260,14 @@ static bool may_displace(struct tunnel *tunnel, const struct endpoint *wanted)
                         other->tunnel->name);
         return false;
     }
-    instance_close(other);
+    instance_close(other, REASON_RECONNECTED);
     return true;
 }
 
 static void on_kick(struct tunnel *tunnel, bool halt)
 {
     log_notice("%sDisconnected by the operator", tunnel->name);
-    instance_dismiss(tunnel->owner, halt ? "HALT" : "RESTART");
+    instance_dismiss(tunnel->owner, REASON_KICKED, halt ? "HALT" : "RESTART");
 }
 
 static void on_ended(struct tunnel *tunnel, enum tunnel_end why)
@@ -276,7 +277,7 @@ static void on_ended(struct tunnel *tunnel, enum tunnel_end why)
                    why == TUNNEL_SESSION_TIMEOUT;
 
     if (why == TUNNEL_REVOKED) {
-        instance_dismiss(instance, "RESTART");
+        instance_dismiss(instance, visits_reason_of(instance, why), "RESTART");
         return;
     }
     if (instance->admitted && !instance->retired)
@@ -287,7 +288,7 @@ static void on_ended(struct tunnel *tunnel, enum tunnel_end why)
         server_complain(instance->server,
                         "%sSIGUSR1[soft,connection-reset] received, client-instance restarting",
                         tunnel->name);
-    instance_close(instance);
+    instance_close(instance, visits_reason_of(instance, why));
 }
 
 struct instance *instance_new(struct server *server, const struct endpoint *address, bool tcp,
@@ -364,7 +365,7 @@ static void make_room(struct server *server)
     }
     server_complain(server, "Too many handshakes at once: ending the oldest");
     victim->proven = false; // the failure is not its own
-    instance_close(victim);
+    instance_close(victim, REASON_OVERLOAD);
 }
 
 struct instance *instance_new_caller(struct server *server, const struct endpoint *address,
@@ -374,21 +375,25 @@ struct instance *instance_new_caller(struct server *server, const struct endpoin
     struct rate rate = {(uint32_t)limit.count, (uint32_t)limit.seconds};
     struct instance *instance = NULL;
     uint64_t now = clock_ms();
+    bool is_allowed;
 
     if (limits_shut_out(server->limits, &address->addr, now) ||
         !limits_take_handshake(server->limits, &address->addr)) {
         server_complain(server, "Too many unfinished or failed handshakes from %s",
                         ip_text(&address->addr).text);
+        visits_note_stranger(server, address, REASON_OVERLOAD);
         return NULL;
     }
     // An address that may be forged displaces nobody.
     if (limits_are_exceeded(server->limits) && !proven) {
         limits_return_handshake(server->limits, &address->addr);
+        visits_note_stranger(server, address, REASON_OVERLOAD);
         return NULL;
     }
     if (limits_are_exceeded(server->limits))
         make_room(server);
-    if (allowance_take(&server->connections, rate, now))
+    is_allowed = allowance_take(&server->connections, rate, now);
+    if (is_allowed)
         instance = instance_new(server, address, tcp, take_id(server));
     else
         server_complain(server,
@@ -397,10 +402,11 @@ struct instance *instance_new_caller(struct server *server, const struct endpoin
                         endpoint_text(address).text);
     if (!instance) {
         limits_return_handshake(server->limits, &address->addr);
+        visits_note_stranger(server, address, is_allowed ? REASON_INTERNAL : REASON_RATE_LIMIT);
         return NULL;
     }
     instance->calling = true;
-    instance->proven = proven;
+    instance->has_answered = instance->proven = proven;
     TAILQ_INSERT_TAIL(&server->callers, instance, next_caller);
     return instance;
 }

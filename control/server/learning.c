@@ -70,7 +70,7 @@ static void on_verdict(void *arg, bool accepted, const char *text)
             scripts_unlearn(instance, &claim.key);
         login_continue(instance);
     } else if (accepted ? routes_install(instance, &claim.key) < 0 : text == hooks_undecided) {
-        instance_dismiss(instance, "RESTART");
+        instance_dismiss(instance, accepted ? REASON_INTERNAL : REASON_SCRIPT_FAILED, "RESTART");
     } else {
         login_continue(instance);
     }

@@ -26,20 +26,22 @@ static void open_session(struct server *server, const struct control_datagram *d
     if (proven)
         limits_return_reply(server->limits, &datagram->from.addr);
     tunnel_use_udp(instance->tunnel, &datagram->from, &datagram->to);
-    if (tunnel_accept(instance->tunnel, instance_params(instance), datagram) < 0 ||
-        instance_file_address(instance, &server->callers_by_address) < 0)
-        instance_close(instance);
+    if (tunnel_accept(instance->tunnel, instance_params(instance), datagram) < 0)
+        instance_close(instance, REASON_PROTOCOL_ERROR);
+    else if (instance_file_address(instance, &server->callers_by_address) < 0)
+        instance_close(instance, REASON_INTERNAL);
 }
 
-static bool may_reply(struct server *server, const struct ip_addr *source)
+static bool may_reply(struct server *server, const struct endpoint *from)
 {
     struct config_rate limit = server->control->config->server.connect_freq_initial;
     struct rate rate = {(uint32_t)limit.count, (uint32_t)limit.seconds};
 
-    if (limits_take_reply(server->limits, source, rate, clock_ms()))
+    if (limits_take_reply(server->limits, &from->addr, rate, clock_ms()))
         return true;
     server_complain(server, "Note: --connect-freq-initial %d %d rate limit exceeded by %s",
-                    limit.count, limit.seconds, ip_text(source).text);
+                    limit.count, limit.seconds, ip_text(&from->addr).text);
+    visits_note_stranger(server, from, REASON_RATE_LIMIT);
     return false;
 }
 
@@ -63,16 +65,18 @@ static void on_datagram(void *arg, const struct control_datagram *datagram)
     switch (admission_check(server->admission, datagram->data, datagram->size, &datagram->from,
                             clock_ms(), &reply)) {
     case ADMISSION_DROP:
+        if (reply.refusal != REASON_NONE)
+            visits_note_stranger(server, &datagram->from, reply.refusal);
         break;
     case ADMISSION_REPLY:
-        if (may_reply(server, &datagram->from.addr))
+        if (may_reply(server, &datagram->from))
             udp_send(server->control, reply.packet, reply.size, &datagram->from, &datagram->to);
         break;
     case ADMISSION_OPEN:
         open_session(server, datagram, true);
         break;
     case ADMISSION_OPEN_UNPROVEN:
-        if (may_reply(server, &datagram->from.addr))
+        if (may_reply(server, &datagram->from))
             open_session(server, datagram, false);
         break;
     }
@@ -102,6 +106,7 @@ static void on_first_bytes(evutil_socket_t fd, short events, void *argument)
 {
     struct instance *instance = argument;
     struct server *server = instance->server;
+    enum end_reason why = REASON_NONE;
     uint8_t bytes[3];
     ssize_t size = events & EV_READ ? recv(fd, bytes, sizeof(bytes), MSG_PEEK) : 0;
 
@@ -111,6 +116,7 @@ static void on_first_bytes(evutil_socket_t fd, short events, void *argument)
         tunnel_listen(instance->tunnel, instance_params(instance));
         if (tunnel_use_stream(instance->tunnel, take_socket(instance)) == 0)
             return;
+        why = REASON_INTERNAL;
     } else if (size > 0 && server->port_share) {
         port_share_forward(server->port_share, take_socket(instance), &instance->address);
     } else {
@@ -119,7 +125,7 @@ static void on_first_bytes(evutil_socket_t fd, short events, void *argument)
                         instance->tunnel->name);
     }
     instance->proven = false; // a health check or a browser is no failed handshake
-    instance_close(instance);
+    instance_close(instance, why);
 }
 
 static void take_connection(struct server *server, int fd, const struct endpoint *from)
@@ -138,7 +144,7 @@ static void take_connection(struct server *server, int fd, const struct endpoint
     if (instance->listening)
         timer_set_in(instance->listening, instance_params(instance)->handshake_seconds * SECOND_MS);
     else
-        instance_close(instance);
+        instance_close(instance, REASON_INTERNAL);
 }
 
 static void on_acceptable(evutil_socket_t socket, short events, void *argument);

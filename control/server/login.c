@@ -17,34 +17,33 @@ static const struct session_peer *peer_of(const struct instance *instance)
     return session_peer(instance->tunnel->session);
 }
 
-enum outcome login_refuse(struct instance *instance, const char *message)
+enum outcome login_refuse(struct instance *instance, enum end_reason why, const char *message)
 {
-    instance_dismiss(instance, message);
+    instance_dismiss(instance, why, message);
     return STEP_FAILED;
 }
 
-enum outcome login_put_off(struct instance *instance, const char *reason)
+enum outcome login_put_off(struct instance *instance, enum end_reason why, const char *text)
 {
     char message[128] = "RESTART,[N]";
 
     if (peer_info_number(peer_of(instance)->info, "IV_PROTO") & PROTO_TEMPORARY_FAILURE)
-        snprintf(message, sizeof(message), "AUTH_FAILED,TEMP[backoff %d]:%s", RETRY_SECONDS,
-                 reason);
+        snprintf(message, sizeof(message), "AUTH_FAILED,TEMP[backoff %d]:%s", RETRY_SECONDS, text);
     instance->proven = false; // this is no fault of its address
-    return login_refuse(instance, message);
+    return login_refuse(instance, why, message);
 }
 
 static enum outcome out_of_memory(struct instance *instance)
 {
     log_warning("%sNo memory for this client", instance->tunnel->name);
-    return login_put_off(instance, "The server is out of memory");
+    return login_put_off(instance, REASON_INTERNAL, "The server is out of memory");
 }
 
 enum outcome login_start_again(struct instance *instance)
 {
     log_notice("%sThe login must start again, since the scripts have changed",
                instance->tunnel->name);
-    return login_put_off(instance, "The server's scripts have changed");
+    return login_put_off(instance, REASON_RELOAD, "The server's scripts have changed");
 }
 
 void login_take_answer(void *instance, bool accepted, const char *text)
@@ -53,7 +52,7 @@ void login_take_answer(void *instance, bool accepted, const char *text)
 
     login->call = NULL;
     if (text == hooks_undecided) {
-        login_put_off(instance, "A script gave no answer");
+        login_put_off(instance, REASON_SCRIPT_FAILED, "A script gave no answer");
         return;
     }
     login->answer = accepted ? ANSWER_YES : ANSWER_NO;
@@ -96,7 +95,7 @@ static enum outcome check_draining(struct instance *instance)
         return STEP_PASSED;
     log_info("%sLogin refused, since this server is draining", instance->tunnel->name);
     instance->proven = false; // this is no fault of its address
-    return login_refuse(instance, GO_ELSEWHERE);
+    return login_refuse(instance, REASON_DRAINING, GO_ELSEWHERE);
 }
 
 static enum outcome check_scripts(struct instance *instance)
@@ -121,7 +120,7 @@ static enum outcome introduce(struct instance *instance)
     if (instance->config->server.opt_verify && instance->tunnel->mismatches) {
         log_warning("%sOption inconsistency warnings triggering disconnect due to --opt-verify",
                     instance->tunnel->name);
-        return login_refuse(instance, "AUTH_FAILED");
+        return login_refuse(instance, REASON_OPTIONS, "AUTH_FAILED");
     }
     return STEP_PASSED;
 }
@@ -137,18 +136,19 @@ static enum outcome ask_tls_final(struct instance *instance)
                            tunnel_run_tls_final(instance->tunnel, login_take_answer, instance));
     log_warning("%sTLS Auth Error: a plugin refused the finished handshake",
                 instance->tunnel->name);
-    return login_refuse(instance, "AUTH_FAILED");
+    return login_refuse(instance, REASON_PLUGIN, "AUTH_FAILED");
 }
 
 static enum outcome settle_name(struct instance *instance)
 {
     const struct tunnel *tunnel = instance->tunnel;
 
+    instance->has_passed_password = true;
     if (instance->config->login.username_as_common_name && *instance->username) {
         if (strlen(instance->username) > USERNAME_AS_NAME_MAX) {
             log_warning("%sTLS Auth Error: the username is too long to be a common name",
                         tunnel->name);
-            return login_refuse(instance, "AUTH_FAILED");
+            return login_refuse(instance, REASON_LONG_USERNAME, "AUTH_FAILED");
         }
 
         char *name = strdup(instance->username);
@@ -167,8 +167,10 @@ static enum outcome settle_name(struct instance *instance)
 static enum outcome judge_file(struct instance *instance, int error)
 {
     if (error == -ENOENT)
-        return login_refuse(instance, "AUTH_FAILED");
-    return error ? login_put_off(instance, "The server cannot read its files") : STEP_PASSED;
+        return login_refuse(instance, REASON_NO_CLIENT_FILE, "AUTH_FAILED");
+    return error
+               ? login_put_off(instance, REASON_CLIENT_SETTINGS, "The server cannot read its files")
+               : STEP_PASSED;
 }
 
 static enum outcome check_exclusive(struct instance *instance)
@@ -193,7 +195,7 @@ static enum outcome check_room(struct instance *instance)
         return STEP_PASSED;
     log_warning("%sMULTI: new incoming connection would exceed maximum number of clients (%d)",
                 instance->tunnel->name, most);
-    return login_put_off(instance, "The server is full");
+    return login_put_off(instance, REASON_SERVER_FULL, "The server is full");
 }
 
 static enum outcome read_file(struct instance *instance)
@@ -215,7 +217,7 @@ static enum outcome check_disabled(struct instance *instance)
         return STEP_PASSED;
     log_warning("%sMULTI: client has been rejected due to 'disable' directive",
                 instance->tunnel->name);
-    return login_refuse(instance, "AUTH_FAILED");
+    return login_refuse(instance, REASON_DISABLED, "AUTH_FAILED");
 }
 
 // The text is kept, because a reload applies it again.
@@ -232,7 +234,7 @@ static enum outcome grant(struct instance *instance, const char *source, const c
     if (settings_apply_text(instance->config, source, text) == 0)
         return STEP_PASSED;
     log_warning("%sCannot read the directives from %s", instance->tunnel->name, source);
-    return login_refuse(instance, "AUTH_FAILED");
+    return login_refuse(instance, REASON_CLIENT_SETTINGS, "AUTH_FAILED");
 }
 
 static enum outcome ask_client_connect(struct instance *instance)
@@ -248,7 +250,7 @@ static enum outcome ask_client_connect(struct instance *instance)
     }
     if (login->answer == ANSWER_NO) {
         log_warning("%sMULTI: client has been rejected by client-connect", instance->tunnel->name);
-        return login_refuse(instance, "AUTH_FAILED");
+        return login_refuse(instance, REASON_CLIENT_CONNECT, "AUTH_FAILED");
     }
     instance->connected = true;
     if (grant(instance, "client-connect", login->text) != STEP_PASSED)
@@ -294,7 +296,7 @@ static enum outcome assign_addresses(struct instance *instance)
     if (addresses_assign(instance) == 0)
         return STEP_PASSED;
     log_warning("%sMULTI: no free --ifconfig-pool addresses are available", instance->tunnel->name);
-    return login_put_off(instance, "No free IP addresses");
+    return login_put_off(instance, REASON_POOL_EMPTY, "No free IP addresses");
 }
 
 // A client that frames its packets for compression is moved to a framing that never compresses.
@@ -327,7 +329,7 @@ static enum outcome attach(struct instance *instance)
 
     if (negotiate_as_server(&agreement, instance->config, pulls ? peer->info : "", peer->options,
                             slot, tunnel->name) < 0)
-        return login_refuse(instance, NEGOTIATE_NO_CIPHER);
+        return login_refuse(instance, REASON_NO_CIPHER, NEGOTIATE_NO_CIPHER);
     migrate_compression(instance);
     // Any earlier client at this address goes before the dataplane hears of the new one.
     tunnel->peer.peer.slot = slot;
@@ -364,13 +366,14 @@ static enum outcome await_address(struct instance *instance)
         return STEP_PASSED;
     if (answer == ANSWER_UNASKED)
         return login_await(instance, tunnel_run_hook(instance->tunnel, &request));
-    return login_refuse(instance, "AUTH_FAILED");
+    return login_refuse(instance, REASON_SCRIPT_FAILED, "AUTH_FAILED");
 }
 
 static enum outcome end_checks(struct instance *instance)
 {
-    return tunnel_end_checks(instance->tunnel) ? STEP_PASSED
-                                               : login_put_off(instance, "A plugin has failed");
+    return tunnel_end_checks(instance->tunnel)
+               ? STEP_PASSED
+               : login_put_off(instance, REASON_SCRIPT_FAILED, "A plugin has failed");
 }
 
 static enum outcome announce(struct instance *instance)
@@ -436,6 +439,8 @@ void login_continue(struct instance *instance)
         login->text = NULL;
         login->answer = ANSWER_UNASKED;
     }
+    if (login->is_first)
+        visits_note_login(instance);
     tunnel_verdict(instance->tunnel, login->attempt, true);
     login_cancel(instance);
 }
@@ -446,7 +451,7 @@ void login_begin(struct instance *instance, uint32_t attempt)
     if (instance->login) {
         log_warning("%sTLS Auth Error: the peer renegotiated before it was let in",
                     instance->tunnel->name);
-        instance_close(instance);
+        instance_close(instance, REASON_PROTOCOL_ERROR);
         return;
     }
     instance->login = calloc(1, sizeof(*instance->login));

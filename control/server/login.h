@@ -36,8 +36,8 @@ struct login {
 
 // Both dismiss the client and return STEP_FAILED. The second is for what may have passed by the
 // next try: AUTH_FAILED alone would make the client give up.
-enum outcome login_refuse(struct instance *instance, const char *message);
-enum outcome login_put_off(struct instance *instance, const char *reason);
+enum outcome login_refuse(struct instance *instance, enum end_reason why, const char *message);
+enum outcome login_put_off(struct instance *instance, enum end_reason why, const char *text);
 // Puts it off, because a reload has changed the scripts since its checks began.
 enum outcome login_start_again(struct instance *instance);
 

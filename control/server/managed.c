@@ -42,7 +42,7 @@ static unsigned kill_matching(struct server *server, const char *name,
                    : endpoint_equal(&instance->address, address)))
             continue;
         log_notice("%sSIGTERM[soft,] received, client-instance exiting", instance->tunnel->name);
-        instance_close(instance);
+        instance_close(instance, REASON_KICKED);
         count++;
     }
     return count;
@@ -63,7 +63,7 @@ static bool client_kill(void *server, uint64_t cid, const char *message)
     struct instance *instance = instance_by_id(server, cid);
 
     if (instance)
-        instance_dismiss(instance, message);
+        instance_dismiss(instance, REASON_KICKED, message);
     return instance;
 }
 

@@ -7,4 +7,4 @@ fuzz_targets += [['pool', address_pool]]
 server_sources = files('addresses.c', 'instance.c', 'learning.c', 'listen.c', 'login.c',
                        'managed.c', 'names.c', 'passwords.c', 'port_share.c', 'pushes.c',
                        'record.c', 'record_format.c', 'reload.c', 'report.c', 'routes.c', 'scripts.c',
-                       'server.c', 'settings.c', 'updates.c')
+                       'server.c', 'settings.c', 'updates.c', 'visits.c')

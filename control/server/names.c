@@ -61,7 +61,8 @@ enum outcome names_resolve(struct instance *instance)
 
     // An address from the pool could escape the rules that are written for this client's own.
     if (login->answer == ANSWER_NO)
-        return login_put_off(instance, "The server cannot look up your address");
+        return login_put_off(instance, REASON_NAME_LOOKUP,
+                             "The server cannot look up your address");
     for (unsigned i = 0; i < PUSH_ADDRESS_COUNT; i++) {
         if (!wanted->names[i] || ip_is_set(address_of(wanted, i)))
             continue;

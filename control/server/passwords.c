@@ -119,14 +119,14 @@ int passwords_start(struct server *server)
     return 0;
 }
 
-static enum outcome deny(struct instance *instance, const char *reason)
+static enum outcome deny(struct instance *instance, enum end_reason why, const char *reason)
 {
     char message[MESSAGE_SIZE];
 
     log_warning("%sTLS Auth Error: Auth Username/Password verification failed for peer",
                 instance->tunnel->name);
     snprintf(message, sizeof(message), "AUTH_FAILED%s%s", *reason ? "," : "", reason);
-    return login_refuse(instance, message);
+    return login_refuse(instance, why, message);
 }
 
 static enum outcome describe_token(struct instance *instance, enum token_state state)
@@ -135,7 +135,7 @@ static enum outcome describe_token(struct instance *instance, enum token_state s
     char id[TOKEN_ID_TEXT_SIZE];
 
     if (token_session_id(&instance->token, (uint64_t)time(NULL), id) < 0)
-        return login_put_off(instance, "The server has no random numbers");
+        return login_put_off(instance, REASON_INTERNAL, "The server has no random numbers");
     variables_set(variables, "session_id", id);
     variables_set(variables, "session_state", token_state_name(state, &instance->token));
     return STEP_PASSED;
@@ -152,7 +152,7 @@ enum outcome passwords_check_token(struct instance *instance)
     if (!*peer->username && !config->auth_user_pass_optional) {
         log_warning("%sTLS Auth Error: Auth Username/Password was not provided by peer",
                     instance->tunnel->name);
-        return login_refuse(instance, "AUTH_FAILED");
+        return login_refuse(instance, REASON_NO_PASSWORD, "AUTH_FAILED");
     }
     if (!config->gen_token)
         return STEP_PASSED;
@@ -161,16 +161,16 @@ enum outcome passwords_check_token(struct instance *instance)
     // A token that was made for no username vouches for none, whichever one came with it.
     if ((state == TOKEN_VALID || state == TOKEN_EXPIRED) && instance->token.empty_user) {
         if (!config->token_external_auth || !instance->login->is_first)
-            return deny(instance, "");
+            return deny(instance, REASON_TOKEN_INVALID, "");
         instance->username[0] = '\0';
         variables_set(&instance->tunnel->variables, "username", "");
     }
     if (config->token_external_auth)
         return describe_token(instance, state);
     if (state == TOKEN_EXPIRED)
-        return deny(instance, "SESSION: token expired");
+        return deny(instance, REASON_TOKEN_EXPIRED, "SESSION: token expired");
     if (state == TOKEN_INVALID)
-        return deny(instance, "");
+        return deny(instance, REASON_TOKEN_INVALID, "");
     instance->login->by_token = state == TOKEN_VALID;
     if (instance->login->by_token)
         log_info("%sTLS: Username/auth-token authentication succeeded for username '%s'",
@@ -229,16 +229,16 @@ static void on_pending(void *arg, unsigned seconds, const char *method, const ch
         snprintf(reason, sizeof(reason),
                  "Authentication failed, required pending auth method '%.64s' not supported",
                  method);
-        deny(instance, reason);
+        deny(instance, REASON_AUTH_METHOD, reason);
     } else if (passwords_send_pending(instance, seconds, extra) < 0) {
-        deny(instance, "");
+        deny(instance, REASON_SCRIPT_FAILED, "");
     }
 }
 
-static enum outcome judge(struct instance *instance)
+static enum outcome judge(struct instance *instance, enum end_reason refusal)
 {
     if (instance->login->answer != ANSWER_YES)
-        return deny(instance, instance->login->text);
+        return deny(instance, refusal, instance->login->text);
     log_info("%sTLS: Username/Password authentication succeeded for username '%s'",
              instance->tunnel->name, instance->username);
     return STEP_PASSED;
@@ -252,7 +252,7 @@ enum outcome passwords_ask_hooks(struct instance *instance)
         !hooks_want(instance->server->control->hooks, HOOK_AUTH_USER_PASS_VERIFY))
         return STEP_PASSED;
     if (login->answer != ANSWER_UNASKED)
-        return judge(instance);
+        return judge(instance, REASON_PASSWORD);
 
     struct variables variables = with_password(instance);
     struct hook_call *call =
@@ -271,7 +271,7 @@ enum outcome passwords_ask_management(struct instance *instance)
     if (instance->login->by_token || !instance->config->management.client_auth)
         return STEP_PASSED;
     if (instance->login->answer != ANSWER_UNASKED)
-        return judge(instance);
+        return judge(instance, REASON_MANAGEMENT);
 
     struct variables variables = with_password(instance);
     bool complete = !variables.failed;
@@ -279,7 +279,7 @@ enum outcome passwords_ask_management(struct instance *instance)
     if (complete)
         managed_ask(instance, &variables);
     variables_clear(&variables);
-    return complete ? STEP_WAITING : deny(instance, "");
+    return complete ? STEP_WAITING : deny(instance, REASON_INTERNAL, "");
 }
 
 static void on_response_handled(void *login, bool accepted, const char *text)

@@ -22,7 +22,7 @@ struct pool_lease {
 
 struct pool {
     struct pool_layout layout;
-    unsigned size;
+    unsigned size, used;
     void *by_name;                  // a tsearch() tree of the entries that have a name
     TAILQ_HEAD(, pool_lease) spare; // neither lent nor reserved; longest free first
     bool *lent;
@@ -100,6 +100,11 @@ unsigned pool_size(const struct pool *pool)
     return pool->size;
 }
 
+unsigned pool_used(const struct pool *pool)
+{
+    return pool->used;
+}
+
 // Names are kept as they will stand in the file, so that they match after a restart.
 static struct status_field stored_name(const char *name)
 {
@@ -145,8 +150,10 @@ int pool_claim(struct pool *pool, unsigned index, const char *name)
 
     struct pool_lease *entry = &pool->entries[index];
 
-    if (!entry->reserved)
+    if (!entry->reserved) {
         TAILQ_REMOVE(&pool->spare, entry, next);
+        pool->used++;
+    }
     pool->lent[index] = true;
     if (name)
         remember_name(pool, entry, name);
@@ -189,6 +196,7 @@ void pool_release(struct pool *pool, unsigned index, bool forget)
     pool->lent[index] = false;
     if (entry->reserved)
         return;
+    pool->used--;
     if (forget) {
         forget_name(pool, entry);
         TAILQ_INSERT_HEAD(&pool->spare, entry, next);

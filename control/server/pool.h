@@ -24,6 +24,7 @@ struct pool_layout {
 struct pool *pool_new(const struct pool_layout *layout);
 void pool_free(struct pool *pool);
 unsigned pool_size(const struct pool *pool);
+unsigned pool_used(const struct pool *pool); // entries that are lent or reserved
 
 // Lends the free entry that `name` had last, or else the one that has been free the longest.
 // Returns its index, or -ENOSPC.

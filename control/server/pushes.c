@@ -130,7 +130,7 @@ void pushes_send(struct instance *instance)
     tunnel_save(tunnel);
     if (error) {
         log_warning("%sCannot push this client's options: %s", tunnel->name, strerror(-error));
-        instance_close(instance);
+        instance_close(instance, REASON_CLIENT_SETTINGS);
     } else {
         log_info("%sSENT CONTROL [%s]: 'PUSH_REPLY'", tunnel->name, instance->common_name);
     }

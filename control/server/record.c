@@ -135,8 +135,11 @@ int record_restore(struct control *control, const struct tunnel_saved *saved)
                             saved->restore->peer.stream != 0, saved->restore->record.client_id);
     if (!instance)
         return -ENOMEM;
+    instance->logged_in = instance->has_answered = instance->has_passed_password = true;
     error = restore(instance, saved, &client);
-    if (error)
+    if (error) {
+        instance_close(instance, REASON_INTERNAL);
         instance_destroy(instance);
+    }
     return error;
 }

@@ -229,7 +229,7 @@ void routes_handle_taken(void *server, struct ipc_message *message)
     log_notice("%sMULTI: %s is taken over by a login at another server", tunnel->name,
                route_text(&route->key).text);
     if (taken->prefix.length == ip_size(address) * 8 && ip_equal(&taken->prefix.addr, address)) {
-        instance_close(route->owner);
+        instance_close(route->owner, REASON_MOVED);
     } else {
         tunnel_delete_route(tunnel, &taken->prefix);
         routes_forget(route);

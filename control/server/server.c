@@ -109,7 +109,7 @@ static void on_closing_timer(evutil_socket_t fd, short events, void *argument)
     struct instance *instance;
 
     TAILQ_FOREACH (instance, &server->instances, next)
-        instance_close(instance);
+        instance_close(instance, REASON_SERVER_STOPPED);
     finish_closing(server);
 }
 
@@ -123,9 +123,10 @@ static void begin_closing(struct server *server)
         int notify = instance->config->link.explicit_exit_notify;
 
         if (notify && instance->admitted && instance->tunnel)
-            instance_dismiss(instance, notify == 1 ? "RESTART" : "RESTART,[N]");
+            instance_dismiss(instance, REASON_SERVER_STOPPED,
+                             notify == 1 ? "RESTART" : "RESTART,[N]");
         else
-            instance_close(instance);
+            instance_close(instance, REASON_SERVER_STOPPED);
     }
     timer_set_in(server->closing_timer, EXIT_NOTICE_MS);
     server_note_departure(server);
@@ -174,7 +175,7 @@ static void on_send_away(void *context, struct ipc_message *message)
     if (!tunnel)
         return;
     log_notice("%sSent away, since this server is draining", tunnel->name);
-    instance_dismiss(tunnel->owner, GO_ELSEWHERE);
+    instance_dismiss(tunnel->owner, REASON_DRAINING, GO_ELSEWHERE);
 }
 
 static int server_prepare(struct control *control)
@@ -213,6 +214,7 @@ static int server_prepare(struct control *control)
         control_out_of_memory();
     hooks_watch_delays(control->hooks, scripts_take_delay, server);
     managed_open(server);
+    visits_open(server);
     error = passwords_open(server);
     return error ? error : addresses_open(server);
 }
@@ -226,6 +228,7 @@ static void server_destroy(struct control *control)
     management_set_role(control->management, NULL, NULL);
     listen_close(server);
     addresses_close(server);
+    visits_close(server);
     timer_free(server->closing_timer);
     if (server->admission)
         admission_free(server->admission);

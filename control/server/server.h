@@ -5,6 +5,7 @@
 #include <sys/queue.h>
 
 #include "common/listeners.h"
+#include "common/messages/msg_watch.h"
 #include "control/auth/token.h"
 #include "control/core/limits.h"
 #include "control/core/timer.h"
@@ -65,6 +66,10 @@ struct server {
     struct pool *pool; // or NULL
     struct event *pool_timer;
     struct token_policy tokens;
+
+    struct allowance forgeable_visits;
+    struct msg_refusals untold;
+    struct event *untold_timer, *pool_news;
 };
 
 // In a prefix's `vlan`: an iroute of one address, which is not the same as that host.
@@ -126,6 +131,8 @@ struct instance {
     bool admitted;  // it has passed every check, and has or had a slot
     bool retired;   // it is a client no longer, though its last message may be on its way
     bool announced; // to the management interface, which is owed >CLIENT:DISCONNECT
+    bool logged_in; // its first key has had its verdict
+    bool has_answered, has_passed_password;
     bool holds_name, has_read_file;
     bool push_wanted, pushed, takes_updates;
     bool is_renamed; // by override-username
@@ -183,9 +190,10 @@ void instance_update_log_name(struct instance *instance);
 // From caller to client. Returns 0 or -ENOMEM.
 int instance_admit(struct instance *instance, uint32_t slot);
 
-// Both end its time as a client at once; the memory lasts until the event loop runs again.
-void instance_close(struct instance *instance);
-void instance_dismiss(struct instance *instance, const char *message);
+// Both end its time as a client at once; the memory lasts until the event loop runs again. The
+// first `why` is recorded, unless it is REASON_NONE, which is for what never was a login.
+void instance_close(struct instance *instance, enum end_reason why);
+void instance_dismiss(struct instance *instance, enum end_reason why, const char *message);
 void instance_destroy(struct instance *instance); // now
 
 // ---- login.c ----
@@ -325,6 +333,17 @@ bool updates_order(struct instance *instance, const char *list);
 int record_write(struct tunnel *tunnel, struct msg_peer_record *record, struct codec_memory *memory,
                  struct codec_bytes *out);
 int record_restore(struct control *control, const struct tunnel_saved *saved);
+
+// ---- visits.c ----
+
+void visits_open(struct server *server);
+void visits_close(struct server *server);
+void visits_note_login(struct instance *instance);
+void visits_note_end(const struct instance *instance, enum end_reason why);
+// A refusal that leaves no instance, and whose address may be forged.
+void visits_note_stranger(struct server *server, const struct endpoint *from, enum end_reason why);
+void visits_note_pool(struct server *server); // its use may change in this turn of the event loop
+enum end_reason visits_reason_of(const struct instance *instance, enum tunnel_end why);
 
 // ---- report.c ----
 

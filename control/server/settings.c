@@ -158,7 +158,7 @@ void settings_reload(struct instance *instance)
     if (!config) {
         log_notice("%sThe reloaded settings no longer allow this connection",
                    instance->tunnel->name);
-        instance_dismiss(instance, "RESTART");
+        instance_dismiss(instance, REASON_RELOAD, "RESTART");
         return;
     }
     instance->tunnel->config = instance->config = config;

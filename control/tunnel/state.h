@@ -85,7 +85,8 @@ struct tunnel {
     struct variables variables;
     uint64_t hook_client; // as in hook_request; 1 unless the owner sets it
     uint64_t started_ms;
-    bool is_being_checked; // from a handshake's certificates until its login
+    enum end_reason refusal; // why it is ending, where neither its session nor `end` says
+    bool is_being_checked;   // from a handshake's certificates until its login
     // The owner sets it if the scripts change then. It holds for that handshake.
     bool checks_are_outdated;
 

@@ -330,7 +330,8 @@ void tunnel_receive_relayed(struct tunnel *tunnel, const uint8_t *packet, size_t
         tunnel_receive(tunnel, &datagram);
     } else if (tunnel->params && tunnel->end_ms == SESSION_NEVER &&
                tunnel_accept(tunnel, tunnel->params, &datagram) < 0) {
-        admission_explain(tunnel->params, packet, size, &datagram.from, tunnel->name);
+        tunnel->refusal =
+            admission_explain(tunnel->params, packet, size, &datagram.from, tunnel->name);
         tunnel_end_at(tunnel, TUNNEL_HANDSHAKE_FAILED, clock_ms());
     }
 }

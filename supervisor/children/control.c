@@ -16,6 +16,7 @@
 #include "supervisor/process/logger.h"
 #include "supervisor/scripts/relay.h"
 #include "supervisor/supervisor.h"
+#include "supervisor/watch/watch.h"
 
 #define EXIT_GRACE_MS 2000
 #define ANNOUNCE_SECONDS 2
@@ -116,8 +117,8 @@ static void send_start(struct supervisor *supervisor, int *fds)
         {MSG_MUTE, sizeof(int32_t), on_mute},
         {0},
     };
-    const struct ipc_route *tables[] = {relay_control_routes, routes, request_routes,
-                                        reload_routes};
+    const struct ipc_route *tables[] = {relay_control_routes, routes, request_routes, reload_routes,
+                                        watch_routes};
     struct control_child *control = &supervisor->control;
     struct ipc *ipc = control->child.ipc;
     struct msg_control_start start = {

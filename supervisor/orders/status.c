@@ -7,6 +7,7 @@
 #include "supervisor/paths/paths.h"
 #include "supervisor/scripts/relay.h"
 #include "supervisor/supervisor.h"
+#include "supervisor/watch/report.h"
 
 static json_int_t number(const _Atomic uint64_t *counter)
 {
@@ -308,6 +309,7 @@ json_t *status_json(const struct supervisor *supervisor)
     json_object_set_new(status, "export", export_json(supervisor));
     json_object_set_new(status, "drain", drain_json(&supervisor->process->drain));
     json_object_set_new(status, "scripts", scripts_json(supervisor->scripts.relay));
+    watch_add_status(status, supervisor);
     add_counters(status, supervisor);
     json_object_set_new(status, "ports", ports_json(supervisor->paths));
     json_object_set_new(status, "flow_offload", offload_json(supervisor->paths));

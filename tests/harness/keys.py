@@ -82,10 +82,11 @@ class Keys:
             PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()))
         (self / f"{name}.key").chmod(0o600)
 
-    def revoke(self, *names: str, file: str = "crl.pem", issuer: str = "ca") -> None:
+    def revoke(self, *names: str, file: str = "crl.pem", issuer: str = "ca",
+               days: int = 365) -> None:
         """Replaces a revocation list with one that holds just these certificates."""
-        builder = x509.CertificateRevocationListBuilder().last_update(_day(-1))
-        builder = builder.next_update(_day(365)).issuer_name(self.certificate(issuer).subject)
+        builder = x509.CertificateRevocationListBuilder().last_update(_day(-2))
+        builder = builder.next_update(_day(days)).issuer_name(self.certificate(issuer).subject)
         for name in names:
             builder = builder.add_revoked_certificate(
                 x509.RevokedCertificateBuilder().revocation_date(_day(-1))

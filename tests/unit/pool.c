@@ -67,6 +67,7 @@ static void test_a_name_gets_its_entry_back_until_it_is_the_oldest(void **state)
     assert_int_equal(pool_acquire(pool, "a"), 0);
     assert_int_equal(pool_acquire(pool, "b"), -ENOSPC);
     pool_release(pool, 2, true);
+    assert_int_equal(pool_used(pool), 2);
     assert_saved(pool, "a,10.8.0.2,\nd,10.8.0.3,\n");
     pool_free(pool);
 }
@@ -103,10 +104,13 @@ static void test_a_reserved_entry_goes_to_nobody_else(void **state)
     struct pool *pool = make("10.8.0.2", "10.8.0.3", "", false, false);
 
     pool_load(pool, text, sizeof(text) - 1, true);
+    assert_int_equal(pool_used(pool), 1);
     assert_int_equal(pool_acquire(pool, "a"), 1);
     assert_int_equal(pool_acquire(pool, "b"), -ENOSPC);
     assert_int_equal(pool_acquire(pool, "boss"), 0);
+    assert_int_equal(pool_used(pool), 2);
     pool_release(pool, 0, true);
+    assert_int_equal(pool_used(pool), 2);
     assert_int_equal(pool_acquire(pool, "b"), -ENOSPC);
     pool_free(pool);
 }

@@ -1,0 +1,73 @@
+// Why a server refused a login, or why a client's session ended. The numbers are stored in an
+// upgrade, so a new one goes at the end. The names are labels of metrics.
+#pragma once
+
+enum end_reason {
+    REASON_NONE,
+
+    // Before TLS.
+    REASON_WRONG_KEY,
+    REASON_KEY_TOO_OLD,
+    REASON_NO_COOKIE,
+    REASON_KEY_REFUSED,
+    REASON_RATE_LIMIT,
+    REASON_OVERLOAD,
+
+    // In TLS.
+    REASON_HANDSHAKE_TIMEOUT,
+    REASON_TLS_ERROR,
+    REASON_PROTOCOL_ERROR,
+    REASON_SERVER_REJECTED,
+    REASON_NO_CERTIFICATE,
+    REASON_UNTRUSTED,
+    REASON_EXPIRED,
+    REASON_REVOKED,
+    REASON_WRONG_CERTIFICATE,
+    REASON_CA_EXPIRED,
+    REASON_CRL_UNUSABLE,
+    REASON_TLS_VERIFY,
+    REASON_IDENTITY_CHANGED,
+
+    // In the steps of a login.
+    REASON_NO_PASSWORD,
+    REASON_PASSWORD,
+    REASON_TOKEN_EXPIRED,
+    REASON_TOKEN_INVALID,
+    REASON_AUTH_METHOD,
+    REASON_MANAGEMENT,
+    REASON_PLUGIN,
+    REASON_OPTIONS,
+    REASON_LONG_USERNAME,
+    REASON_NO_CLIENT_FILE,
+    REASON_DISABLED,
+    REASON_CLIENT_CONNECT,
+    REASON_CLIENT_SETTINGS,
+    REASON_NAME_LOOKUP,
+    REASON_SERVER_FULL,
+    REASON_POOL_EMPTY,
+    REASON_NO_CIPHER,
+    REASON_SCRIPT_FAILED,
+    REASON_LOGIN_TIMEOUT,
+
+    // At any time.
+    REASON_EXIT,
+    REASON_CONNECTION_CLOSED,
+    REASON_PING_TIMEOUT,
+    REASON_INACTIVE,
+    REASON_SESSION_TIMEOUT,
+    REASON_REPLACED,
+    REASON_RECONNECTED,
+    REASON_MOVED,
+    REASON_KICKED,
+    REASON_RELOAD,
+    REASON_DRAINING,
+    REASON_SERVER_STOPPED,
+    REASON_INTERNAL,
+    REASON_COUNT,
+};
+
+struct reason_name {
+    const char *name, *meaning;
+};
+
+extern const struct reason_name reason_names[REASON_COUNT];

@@ -1,0 +1,1 @@
+supervisor_sources += files('history.c', 'report.c', 'watch.c', 'watch_format.c')
