@@ -4,6 +4,9 @@ install_data(meson.project_source_root() / 'README.md', install_dir: docdir)
 install_subdir(meson.project_source_root() / 'docs', install_dir: docdir)
 install_subdir(meson.project_source_root() / 'config' / 'examples', install_dir: docdir)
 
+install_data('monitoring/alerts.yml', 'monitoring/dashboard.json',
+             install_dir: get_option('datadir') / 'penstock' / 'monitoring')
+
 install_data('sysusers.conf', rename: 'penstock.conf', install_dir: 'lib' / 'sysusers.d')
 
 completions = get_option('datadir') / 'bash-completion' / 'completions'

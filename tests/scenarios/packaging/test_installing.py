@@ -112,6 +112,12 @@ def test_the_instruments_are_there_with_their_manual_pages(installed):
     assert (installed.files / "share/penstock/pktgen/sweep.lua").is_file()
 
 
+def test_the_alert_rules_and_the_dashboard_are_there(installed):
+    for name in "alerts.yml", "dashboard.json":
+        assert (installed.files / "share/penstock/monitoring" / name).read_bytes() == (
+            ROOT / "share/monitoring" / name).read_bytes()
+
+
 def test_the_examples_and_the_docs_are_there(installed):
     for source, name in [(ROOT / "config/examples", "examples"), (ROOT / "docs", "docs")]:
         copy = installed.files / "share/doc/penstock" / name
@@ -153,6 +159,7 @@ def test_completion(installed, tmp_path):
         "penstock-bench --interfaces eth0 ": "",
         "penstockctl st": "status",
         "penstockctl --p": "--pid",
+        "penstockctl why -": "--json",
         "penstockctl --i": "--instance",
         "penstockctl --instance office rel": "reload",
         "penstockctl --pid 1 rel": "reload",
