@@ -54,6 +54,7 @@ static void renegotiations_do_not_pile_up_peer_info(void **state)
     struct tunnel *tunnel = tunnel_new(&owner, pair->server.config, &ops, NULL);
     char info[8192], *own_info = pair->client.params.info;
 
+    owner.config = pair->server.config;
     pair->client.params.info = info;
     variables_set(&tunnel->variables, "username", "alice");
     for (unsigned key = 1; key <= 12; key++) {
