@@ -140,6 +140,17 @@ static enum end_reason reason_of(const X509_STORE_CTX *store)
     }
 }
 
+// OpenSSL looks at usage and revocation lists before any signature. So a stranger's forgery could
+// pass for a revoked client, or for a fault in the server's list, which sets off an alert.
+static bool is_forged(const STACK_OF(X509) * certificates)
+{
+    for (int depth = sk_X509_num(certificates) - 1; depth > 0; depth--)
+        if (X509_verify(sk_X509_value(certificates, depth - 1),
+                        X509_get0_pubkey(sk_X509_value(certificates, depth))) != 1)
+            return true;
+    return false;
+}
+
 // Returns the chain up to an authority, or only the peer where a fingerprint takes its place.
 static STACK_OF(X509) * build_chain(X509_STORE_CTX *store, struct certificate_chain *chain)
 {
@@ -158,6 +169,12 @@ static STACK_OF(X509) * build_chain(X509_STORE_CTX *store, struct certificate_ch
     chain_refuse(chain, X509_STORE_CTX_get_error_depth(store),
                  X509_STORE_CTX_get_current_cert(store), reason_of(store),
                  X509_verify_cert_error_string(X509_STORE_CTX_get_error(store)));
+    ERR_set_mark();
+    if (chain->reason != REASON_UNTRUSTED && is_forged(X509_STORE_CTX_get0_chain(store))) {
+        chain->reason = REASON_UNTRUSTED;
+        chain->cause = X509_verify_cert_error_string(X509_V_ERR_CERT_SIGNATURE_FAILURE);
+    }
+    ERR_pop_to_mark();
     return NULL;
 }
 

@@ -7,10 +7,8 @@
 #include "common/util.h"
 
 const unsigned shelf_sizes[SHELF_COUNT] = {
-    [SHELF_CLIENTS] = 20000,
-    [SHELF_CLAIMS] = 4000,
-    [SHELF_CALLERS] = 2000,
-    [SHELF_PACKETS] = 1000,
+    [SHELF_CLIENTS] = 20000, [SHELF_ISSUED] = 4000,  [SHELF_CLAIMS] = 4000,
+    [SHELF_CALLERS] = 2000,  [SHELF_PACKETS] = 1000,
 };
 
 struct party_key {
@@ -50,7 +48,7 @@ static struct party_key key_of(const struct visit *visit)
             key.common_name = visit->common_name;
         if (visit->facts.proofs & PROOF_USERNAME)
             key.username = visit->username;
-    } else if (visit->shelf == SHELF_CLAIMS) {
+    } else if (visit->shelf == SHELF_CLAIMS || visit->shelf == SHELF_ISSUED) {
         key.common_name = visit->common_name;
         key.username = *visit->common_name ? "" : visit->username;
     } else {
@@ -62,6 +60,13 @@ static struct party_key key_of(const struct visit *visit)
     return key;
 }
 
+// Control gives these only for a certificate whose signatures hold.
+static bool needs_real_certificate(enum end_reason reason)
+{
+    return reason == REASON_EXPIRED || reason == REASON_REVOKED || reason == REASON_CA_EXPIRED ||
+           reason == REASON_CRL_UNUSABLE;
+}
+
 static enum shelf_kind shelf_for(const struct visit_history *history, const struct visit *visit)
 {
     void *const *clients = &history->shelves[SHELF_CLIENTS].parties;
@@ -70,6 +75,8 @@ static enum shelf_kind shelf_for(const struct visit_history *history, const stru
     if (visit->facts.kind != VISIT_REFUSAL ||
         visit->facts.proofs & (PROOF_COMMON_NAME | PROOF_USERNAME))
         return SHELF_CLIENTS;
+    if (*visit->common_name && needs_real_certificate(visit->facts.reason))
+        return SHELF_ISSUED;
     if (*claim.common_name ? tfind(&claim, clients, compare_common_names) != NULL
                            : *claim.username && tfind(&claim, clients, compare_parties))
         return SHELF_CLAIMS;

@@ -17,6 +17,7 @@ enum shelf_kind {
     SHELF_CLAIMS,  // by the name, of one on that shelf, that they gave without proof
     SHELF_CALLERS, // by address
     SHELF_PACKETS, // by an address that may be forged
+    SHELF_ISSUED,  // by the name in a certificate that the CA did sign, but that no longer serves
     SHELF_COUNT,
 };
 

@@ -81,6 +81,7 @@ static void on_expiry(void *supervisor, struct ipc_message *message)
     for (size_t i = 0; i < ARRAY_SIZE(expiry->dates); i++) {
         expiry->dates[i].time = MAX(expiry->dates[i].time, 0);
         expiry->dates[i].subject[VISIT_TEXT_SIZE - 1] = '\0';
+        make_printable(expiry->dates[i].subject);
     }
 }
 

@@ -63,6 +63,8 @@ static void test_strangers_push_out_only_strangers(void **state)
     add(REASON_NONE, PROVED, "mallet", "", 1, 0);
     add(REASON_NONE, PROOF_ADDRESS | PROOF_USERNAME, "", "bob", 2, 0);
     add(REASON_EXPIRED, PROOF_ADDRESS, "alice", "", 1, 1);
+    add(REASON_REVOKED, PROOF_ADDRESS, "mallet", "", 1, 1);
+    add(REASON_EXPIRED, PROOF_ADDRESS, "never in", "", 3, 1);
     add(REASON_PASSWORD, PROOF_ADDRESS, "", "bob", 2, 1);
     for (uint32_t i = 0; i < FLOOD; i++) {
         char name[16];
@@ -80,6 +82,8 @@ static void test_strangers_push_out_only_strangers(void **state)
     assert_int_equal(count(REASON_NONE, "mallet", ""), 1);
     assert_int_equal(count(REASON_NONE, "", "bob"), 1);
     assert_int_equal(count(REASON_EXPIRED, "alice", ""), 1);
+    assert_int_equal(count(REASON_REVOKED, "mallet", ""), 1);
+    assert_int_equal(count(REASON_EXPIRED, "never in", ""), 1);
     assert_int_equal(count(REASON_PASSWORD, "", "bob"), 1);
     assert_true(history_knows_username(&watch.history, "bob"));
     assert_false(history_knows_username(&watch.history, "x29999"));

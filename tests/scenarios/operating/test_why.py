@@ -178,6 +178,13 @@ def test_expiry_is_seen_coming(lab):
     wait_for(lambda: story(server, "client1") == ["crl_unusable"], "the refusal")
     assert "(CRL has expired)" in server.ctl("why", "client1").stdout
 
+    # OpenSSL blames the list here too, but a stranger must not be able to set off that alert.
+    lab.keys.issue("look-alike", "ca", issuer=None, common_name="ca")
+    lab.keys.issue("forged", issuer="look-alike")
+    lab.client(STOCK, client_host, ONCE, identity="forged", wait=False)
+    server.wait_log("CRL has expired: CN=forged")
+    assert wait_for(lambda: story(server, "forged"), "the forgery") == ["untrusted"]
+
 
 def test_the_docs_list_every_reason():
     names = re.findall(r'\{"(\w+)",', (ROOT / "common/messages/reasons.c").read_text())
