@@ -1,5 +1,5 @@
 // What children send the supervisor. The first byte picks the target: a plan, a request for a file
-// or a socket, or a run of raw messages about peers, with children dying in between.
+// or a socket, reports of logins, or raw messages about peers, with children dying in between.
 #include <event2/event.h>
 #include <stdlib.h>
 #include <sys/param.h>
@@ -8,6 +8,8 @@
 #include "supervisor/children/refill.h"
 #include "supervisor/children/relay.h"
 #include "supervisor/supervisor.h"
+#include "supervisor/watch/report.h"
+#include "supervisor/watch/watch.h"
 
 #define MAX_PEERS 4
 
@@ -144,6 +146,55 @@ static void try_messages(const uint8_t *data, size_t size)
     event_base_free(supervisor.base);
 }
 
+static void check_history(const struct visit_history *history)
+{
+    const struct shelved *entry;
+
+    TAILQ_FOREACH (entry, &history->all, next) {
+        const struct visit *visit = &entry->visit;
+        const char *texts[] = {visit->common_name, visit->username, visit->detail};
+
+        if (visit->facts.kind >= VISIT_KIND_COUNT || visit->facts.reason >= REASON_COUNT)
+            abort();
+        for (size_t i = 0; i < ARRAY_SIZE(texts); i++)
+            if (strlen(texts[i]) >= VISIT_TEXT_SIZE || strpbrk(texts[i], "\n\r\033\177"))
+                abort();
+    }
+}
+
+// Each report is a type, a length and that much of a body, and a length and that much of a tail.
+static void try_reports(const uint8_t *data, size_t size)
+{
+    static struct config config = {.server.enabled = true, .tls.crl_path = "d"};
+    static struct supervisor_process process;
+    static struct supervisor supervisor;
+    json_t *status = json_object();
+
+    process.watch = (struct login_watch){0};
+    history_init(&process.watch.history);
+    supervisor = (struct supervisor){.process = &process, .config = &config};
+    supervisor.control.child.name = "child";
+    for (size_t at = 0; at + 3 <= size;) {
+        const struct ipc_route *route = &watch_routes[data[at] % (MSG_EXPIRY - MSG_VISIT + 1)];
+        size_t length = MIN(data[at + 1], size - at - 3);
+        size_t tail_size = MIN(data[at + 2], size - at - 3 - length);
+        void *body = memcpy(calloc(1, route->size), data + at + 3, MIN(length, route->size));
+        void *tail = memcpy(calloc(1, tail_size + 1), data + at + 3 + length, tail_size);
+
+        route->handle(&supervisor,
+                      &(struct ipc_message){route->type, body, route->size, tail, tail_size});
+        free(body);
+        free(tail);
+        at += 3 + length + tail_size;
+    }
+    check_history(&process.watch.history);
+    watch_add_status(status, &supervisor);
+    if (!json_object_get(status, "logins") || !json_object_get(status, "expiry"))
+        abort();
+    json_decref(status);
+    history_clear(&process.watch.history);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     if (!size)
@@ -152,6 +203,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         try_plan(data + 1, size - 1);
     else if (data[0] == 1)
         try_request(data + 1, size - 1);
+    else if (data[0] == 2)
+        try_reports(data + 1, size - 1);
     else
         try_messages(data + 1, size - 1);
     return 0;
