@@ -26,7 +26,10 @@ def test_override_username_outlives_an_upgrade(lab):
 def test_routes_leave_their_table_even_after_an_upgrade(lab):
     client = features.route_table_and_redirect_variables(lab, AS_CLIENT).client
     client.ctl("upgrade")
+    lab.client(PENSTOCK, client.host, "dev tun1\nroute-nopull\n"
+               "route 10.2.0.0 255.255.0.0 net_gateway", identity="client2")
     assert client.stop() == 0 and not features.routes_in(client.host, "55")
+    assert "10.2.0.0/16" in features.routes_in(client.host, "main")
 
 
 def test_tls_crypt_v2_max_age(lab):

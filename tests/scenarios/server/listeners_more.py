@@ -3,6 +3,8 @@
 import signal
 import socket
 
+import pytest
+
 from harness import (PENSTOCK, READY, SERVER_INNER, STOCK, Capture, Tunnel, UdpStream, features,
                      link, ping, wait_for, wait_reachable)
 from harness.management import LISTEN, Management
@@ -90,7 +92,7 @@ def test_each_transport_has_its_own_settings(lab):
 
 
 def test_as_many_as_there_can_be(lab):
-    """With a socket for each of two workers, through an upgrade and after the supervisor's death."""
+    """With a socket for each of two workers, through an upgrade and the supervisor's death."""
     host, hosts = lab.switched(2)
     config = "dataplane-cores 0 1\n" + "".join(f"local * {2000 + n}\n" for n in range(16))
     server = lab.server(PENSTOCK, host, config)
@@ -107,3 +109,24 @@ def test_as_many_as_there_can_be(lab):
     server.stop()
     refused = lab.server(PENSTOCK, host, config + "local * 2016", wait=False)
     assert refused.wait() == 1 and refused.count("at most 16")
+
+
+@pytest.mark.parametrize("remote", ["192.0.2.1", "2001:db8::1"])
+def test_same_interface_on_a_socket_for_both_families(lab, remote):
+    """The server's best route to the client is a dead end, with a smaller MTU."""
+    host, near = lab.pair()
+    link(host, "203.0.113.1/24 2001:db8:9::1/64", lab.host("dead-end"),
+         "203.0.113.2/24 2001:db8:9::2/64", a_name="eth1")
+    host.ip("route add 192.0.2.2 via 203.0.113.2 mtu 1300")
+    host.ip("route add 2001:db8::2 via 2001:db8:9::2 mtu 1300")
+    # Given a source address, IPv6 lets the interface choose only among routes that are as good.
+    host.ip("route append 2001:db8::2 dev eth0")
+    for name in "all", "eth0":
+        host.sysctl(f"net.ipv4.conf.{name}.rp_filter", 0)
+    server = lab.server(PENSTOCK, host, "local * 443 tcp\nlocal ::\nmultihome same-interface")
+    tunnel = Tunnel(server, lab.client(STOCK, near, f"remote {remote}"))
+    tunnel.check(20_000)
+    server.ctl("upgrade")
+    tunnel.check(20_000)
+    wait_path(server, interface="eth0", mtu=1500)
+    assert tunnel.client.count(READY) == 1
