@@ -1,5 +1,6 @@
 """What `penstockctl reload` changes under connected clients, and what it says about that."""
 
+import re
 import socket
 
 from harness import PENSTOCK, STOCK, UdpStream, link, ping, wait_for, wait_reachable
@@ -173,3 +174,27 @@ def test_bypass_lines_come_and_go(lab):
             sender.sendto(b"from the server", (client.address(), 7000))
         receiver.settimeout(10)
         assert receiver.recv(100) == b"from the server"
+
+
+def test_it_says_who_is_sent_new_pushes_and_who_waits(lab):
+    host, hosts = lab.switched(2)
+    server = lab.server(PENSTOCK, host)
+    new, old = lab.client(PENSTOCK, hosts[0]), lab.client(STOCK, hosts[1], identity="client2")
+    text = server.config_file.read_text() + f'push "{BRANCH}"\n'
+
+    def said(*arguments):
+        return re.sub(r" 192\S+", "", reload(server, *arguments).stdout).splitlines()
+
+    assert said(text, "--dry-run") == [
+        f'+ push "{BRANCH}"', "Would be sent the new pushes (1):", "  client1",
+        "New pushes would wait until they reconnect (1):", "  client2",
+        "Dry run: nothing was changed"]
+    assert ping(new.host, SERVER_INNER) and not new.count("PUSH_UPDATE")
+    assert said(text) == [f'+ push "{BRANCH}"', "Sent the new pushes (1):", "  client1",
+                          "New pushes wait until they reconnect (1):", "  client2", "Reloaded"]
+    wait_for(lambda: "10.60.0.0/16" in new.host.routes(), "the pushed route")
+    assert "10.60.0.0/16" not in old.host.routes()
+    # No client takes a new timer while it is connected.
+    assert said(text + 'push "inactive 900"\n')[1:] == [
+        "New pushes wait until they reconnect (2):", "  client1", "  client2", "Reloaded"]
+    assert new.count("Peer Connection Initiated") == old.count("Peer Connection Initiated") == 1
