@@ -43,6 +43,8 @@ static const struct codec_field client_fields[] = {
     {"vlan", CODEC_NUMBER, AT(vlan)},
     {"routes", CODEC_MESSAGE, LIST(routes, route_count), .fields = client_route_fields},
     {"is_renamed", CODEC_NUMBER, AT(is_renamed)},
+    {"takes_updates", CODEC_NUMBER, AT(takes_updates)},
+    {"push_digests", CODEC_BYTES, AT(sent)},
     {0},
 };
 #undef STRUCT
