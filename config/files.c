@@ -216,22 +216,28 @@ static void read_crl(struct parser *parser)
     }
 }
 
+static void check_script(struct parser *parser, const struct config_command *script,
+                         bool before_chroot)
+{
+    const char *path = script->argv != NULL ? script->argv[0] : NULL;
+
+    if (path == NULL)
+        return;
+    speak_of(parser, script->where);
+    check_path(parser, before_chroot ? parser_path(parser, path) : outside_chroot(parser, path),
+               path, S_IFREG);
+    if (parser->config->hooks.script_security < 2)
+        parser_warn(parser, "will fail, because scripts need 'script-security 2'");
+}
+
 static void check_scripts(struct parser *parser)
 {
     const struct config_hooks *hooks = &parser->config->hooks;
 
-    for (int i = 0; i < SCRIPT_COUNT; i++) {
-        const char *path = hooks->scripts[i].argv != NULL ? hooks->scripts[i].argv[0] : NULL;
-        bool before_chroot = i == SCRIPT_UP || i == SCRIPT_ROUTE_UP || i == SCRIPT_IPCHANGE;
-
-        if (path == NULL)
-            continue;
-        speak_of(parser, hooks->scripts[i].where);
-        check_path(parser, before_chroot ? parser_path(parser, path) : outside_chroot(parser, path),
-                   path, S_IFREG);
-        if (hooks->script_security < 2)
-            parser_warn(parser, "will fail, because scripts need 'script-security 2'");
-    }
+    for (int i = 0; i < SCRIPT_COUNT; i++)
+        check_script(parser, &hooks->scripts[i],
+                     i == SCRIPT_UP || i == SCRIPT_ROUTE_UP || i == SCRIPT_IPCHANGE);
+    check_script(parser, &hooks->dns_command, true);
 }
 
 static void check_directories(struct parser *parser)

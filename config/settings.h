@@ -486,10 +486,19 @@ enum config_script {
     SCRIPT_COUNT,
 };
 
+enum config_dns_updown {
+    DNS_UPDOWN_DEFAULT, // Penstock applies name servers, unless there is an `up` script
+    DNS_UPDOWN_DISABLE,
+    DNS_UPDOWN_FORCE,
+    DNS_UPDOWN_COMMAND,
+};
+
 struct config_hooks {
     int script_security; // 1
     int script_parallel; // 1
     struct config_command scripts[SCRIPT_COUNT];
+    enum config_dns_updown dns_updown;
+    struct config_command dns_command; // with DNS_UPDOWN_COMMAND
     bool password_via_file;
     CONFIG_LIST(struct config_command) plugins;
     CONFIG_LIST(struct config_variable) setenv; // also UV_*, IV_GUI_VER and IV_SSO for peer-info

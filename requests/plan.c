@@ -211,6 +211,19 @@ bool plan_equal(const struct plan *one, const struct plan *other)
     return one->size == other->size && memcmp(one, other, one->size) == 0;
 }
 
+bool plan_has_same_device(const struct plan *one, const struct plan *other)
+{
+    struct plan fixed = *one;
+
+    fixed.size = other->size;
+    fixed.variables = other->variables;
+    fixed.gateway4 = other->gateway4;
+    fixed.gateway6 = other->gateway6;
+    fixed.redirect = other->redirect;
+    fixed.route_count = other->route_count;
+    return memcmp(&fixed, other, sizeof(fixed)) == 0;
+}
+
 int device_request_send(struct ipc *ipc, const struct config *config, const struct endpoint *remote,
                         const char *common_name)
 {

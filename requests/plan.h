@@ -55,6 +55,8 @@ struct plan *plan_read(int fd);
 // Every address that may be a name, by number. Returns NULL past the last.
 const struct plan_address *plan_address_at(const struct plan *plan, unsigned index);
 bool plan_equal(const struct plan *one, const struct plan *other);
+// Whether they differ at most in routes and variables.
+bool plan_has_same_device(const struct plan *one, const struct plan *other);
 
 static inline const char *plan_text(const struct plan *plan, uint32_t offset)
 {

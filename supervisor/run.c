@@ -12,6 +12,7 @@
 #include "supervisor/children/metrics.h"
 #include "supervisor/children/relay.h"
 #include "supervisor/device/device.h"
+#include "supervisor/device/dns.h"
 #include "supervisor/network/export.h"
 #include "supervisor/orders/drain.h"
 #include "supervisor/orders/reload.h"
@@ -208,6 +209,7 @@ int run_init(struct supervisor *supervisor, struct supervisor_process *process,
 
 int run_start(struct supervisor *supervisor)
 {
+    dns_tidy(supervisor);
     if (supervisor_map_counters(supervisor) < 0 || metrics_start(supervisor) < 0 ||
         scripts_start(supervisor) < 0)
         return -EINVAL;

@@ -59,6 +59,21 @@ static void set_password_script(struct parser *parser, const struct line *line)
     hooks->password_via_file = parse_choice(parser, line->args[1], "via-env|via-file") == 1;
 }
 
+static void set_dns_updown(struct parser *parser, const struct line *line)
+{
+    struct config_hooks *hooks = &parser->config->hooks;
+
+    hooks->dns_command = (struct config_command){0};
+    if (word_is(line->args[0], "disable")) {
+        hooks->dns_updown = DNS_UPDOWN_DISABLE;
+    } else if (word_is(line->args[0], "force")) {
+        hooks->dns_updown = DNS_UPDOWN_FORCE;
+    } else {
+        hooks->dns_updown = DNS_UPDOWN_COMMAND;
+        parse_command(parser, &hooks->dns_command, line->args[0]);
+    }
+}
+
 // A single argument is split again, and several are passed as they are.
 static void add_plugin(struct parser *parser, const struct line *line)
 {
@@ -96,6 +111,8 @@ const struct directive hook_directives[] = {
     {"route-up", "COMMAND", LIVE, SCRIPT(SCRIPT_ROUTE_UP), "Run after adding routes."},
     {"route-pre-down", "COMMAND", LIVE, SCRIPT(SCRIPT_ROUTE_PRE_DOWN),
      "Run before removing routes."},
+    {"dns-updown", "COMMAND|disable|force", 0, CALL(set_dns_updown),
+     "Who applies name servers: a command, nobody, or Penstock even beside `up`."},
     {"ipchange", "COMMAND", 0, SCRIPT(SCRIPT_IPCHANGE),
      "Run when the peer's address is known or changes."},
     {"tls-verify", "COMMAND", TLS_ONLY | LIVE, SCRIPT(SCRIPT_TLS_VERIFY),

@@ -1,4 +1,4 @@
-// Routes through the tunnel, and the DNS settings that are handed to scripts.
+// Routes through the tunnel, and the DNS settings.
 #include <ctype.h>
 #include <stdio.h>
 
@@ -333,8 +333,8 @@ const struct directive route_directives[] = {
     {"redirect-private", "[FLAG] ...", ROUTE, CALL(set_redirect),
      "The same, but leave the default route alone."},
     {"dhcp-option", "TYPE [VALUE] ...", ROUTE, CALL(add_dhcp_option),
-     "Passed to scripts as foreign_option_N."},
+     "Name servers and domains are applied on a client. Scripts get foreign_option_N."},
     {"dns", "search-domains|server VALUE ...", ROUTE, CALL(set_dns),
-     "Passed to scripts as dns_* and as foreign_option_N."},
+     "Applied on a client. Scripts get dns_* and foreign_option_N."},
     {0},
 };

@@ -208,6 +208,9 @@ static void start(struct control *control)
 {
     struct client *client = control->role_state;
 
+    // A tunnel that was lost with the last process may have left its name servers in force.
+    if (control->resumed && !client->attempt)
+        request_device_down(control, true, "connection-reset", NULL, client);
     // Such a plugin would expect to be asked, and its operator that nobody gets in without it.
     if (control->config->tls.server && hooks_want(control->hooks, HOOK_AUTH_USER_PASS_VERIFY)) {
         log_error("A plugin that checks passwords needs `mode server`");

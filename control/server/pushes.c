@@ -103,6 +103,17 @@ static void add_token(struct push_writer *writer, struct instance *instance)
     }
 }
 
+// OpenVPN 2.7 goes on with its old name servers after an update of dhcp-option. After one of `dns`
+// it also never takes them off its host again.
+static bool keeps_dns(const char *info)
+{
+    char version[64];
+
+    return !peer_info_find(info, "IV_PENSTOCK", version, sizeof(version)) &&
+           peer_info_find(info, "IV_VER", version, sizeof(version)) &&
+           strncmp(version, "2.", 2) == 0;
+}
+
 void pushes_send(struct instance *instance)
 {
     const struct config *config = instance->config;
@@ -113,6 +124,7 @@ void pushes_send(struct instance *instance)
 
     instance->pushed = true;
     instance->takes_updates = peer_info_number(info, "IV_PROTO") & PROTO_PUSH_UPDATE;
+    instance->keeps_dns = keeps_dns(info);
     instance->sent = updates_digest(config);
     push_begin(&writer, tunnel->session);
     for (unsigned i = 0; i < config->server.push.count; i++)

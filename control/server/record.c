@@ -26,6 +26,7 @@ int record_write(struct tunnel *tunnel, struct msg_peer_record *record, struct c
         .granted = instance->granted,
         .is_renamed = instance->is_renamed,
         .takes_updates = instance->takes_updates,
+        .keeps_dns = instance->keeps_dns,
         .sent = instance->sent,
         .address_names = instance->address_names,
         .assignment = instance->assignment,
@@ -74,6 +75,7 @@ static void restore_settings(struct instance *instance, const struct client_reco
     config->tunnel.vlan_pvid = client->vlan;
     instance->token = client->token;
     instance->takes_updates = client->takes_updates;
+    instance->keeps_dns = client->keeps_dns;
     instance->sent = client->sent.of[PUSH_LIVE_COUNT] ? client->sent : updates_digest(config);
     instance->address_names = client->address_names;
     instance->assignment = client->assignment;

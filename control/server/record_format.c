@@ -44,6 +44,7 @@ static const struct codec_field client_fields[] = {
     {"routes", CODEC_MESSAGE, LIST(routes, route_count), .fields = client_route_fields},
     {"is_renamed", CODEC_NUMBER, AT(is_renamed)},
     {"takes_updates", CODEC_NUMBER, AT(takes_updates)},
+    {"keeps_dns", CODEC_NUMBER, AT(keeps_dns)},
     {"push_digests", CODEC_BYTES, AT(sent)},
     {0},
 };

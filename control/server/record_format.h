@@ -13,7 +13,7 @@ struct recorded_route {
 struct client_record {
     const char *common_name, *username, *granted;
     bool is_renamed;
-    bool takes_updates;
+    bool takes_updates, keeps_dns;
     struct push_digests sent; // zeros if unknown
     uint64_t address_names;
     struct assignment assignment;

@@ -135,6 +135,7 @@ struct instance {
     bool has_answered, has_passed_password;
     bool holds_name, has_read_file;
     bool push_wanted, pushed, takes_updates;
+    bool keeps_dns;  // an update would not change its name servers
     bool is_renamed; // by override-username
 
     uint64_t id;

@@ -55,13 +55,17 @@ static unsigned differences(const struct instance *instance, const struct push_d
     return names;
 }
 
+static unsigned live_names(const struct instance *instance)
+{
+    unsigned names = instance->takes_updates ? BIT(PUSH_LIVE_COUNT) - 1 : 0;
+
+    return instance->keeps_dns ? names & ~RESOLVERS : names;
+}
+
 static unsigned change_of(const struct instance *instance, unsigned names)
 {
-    unsigned change = names & BIT(PUSH_LIVE_COUNT) ? PUSH_WAITS : PUSH_SAME;
-
-    if (names & ~BIT(PUSH_LIVE_COUNT))
-        change |= instance->takes_updates ? PUSH_LIVE : PUSH_WAITS;
-    return change;
+    return (names & live_names(instance) ? PUSH_LIVE : PUSH_SAME) |
+           (names & ~live_names(instance) ? PUSH_WAITS : PUSH_SAME);
 }
 
 unsigned pushes_compare(const struct instance *instance, const struct config *config)
@@ -112,7 +116,7 @@ unsigned pushes_update(struct instance *instance)
 
     if (!(change & PUSH_LIVE))
         return change;
-    names = with_companions(names);
+    names = with_companions(names & live_names(instance));
     push_begin_update(&writer, instance->tunnel->session);
     for (unsigned name = 0; name < PUSH_LIVE_COUNT; name++)
         if ((names & BIT(name)) && instance->sent.of[name] && !wanted.of[name])
@@ -129,7 +133,9 @@ unsigned pushes_update(struct instance *instance)
     }
     if (finish(instance, &writer) < 0)
         return PUSH_WAITS;
-    memcpy(instance->sent.of, wanted.of, PUSH_LIVE_COUNT * sizeof(wanted.of[0]));
+    for (unsigned name = 0; name < PUSH_LIVE_COUNT; name++)
+        if (names & BIT(name))
+            instance->sent.of[name] = wanted.of[name];
     return change;
 }
 

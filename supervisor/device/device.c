@@ -8,6 +8,7 @@
 #include "kernel/netlink.h"
 #include "supervisor/children/dataplane_supply.h"
 #include "supervisor/device/device_script.h"
+#include "supervisor/device/dns.h"
 #include "supervisor/network/export.h"
 #include "supervisor/scripts/relay.h"
 #include "supervisor/supervisor.h"
@@ -122,6 +123,16 @@ static int run_down(struct supervisor *supervisor, struct device_request *reques
     return run_script(supervisor, request, HOOK_DOWN);
 }
 
+static int apply_dns(struct supervisor *supervisor, struct device_request *request)
+{
+    return dns_change(supervisor, true) ? STEP_WAITS : 0;
+}
+
+static int undo_dns(struct supervisor *supervisor, struct device_request *request)
+{
+    return dns_change(supervisor, false) ? STEP_WAITS : 0;
+}
+
 // The resolver may answer before it returns, so the next step is always taken from the timer.
 static void on_resolved(void *context, const struct msg_resolved *answer)
 {
@@ -165,6 +176,7 @@ static int adopt_plan(struct supervisor *supervisor, struct device_request *requ
         log_error("ERROR: The device's addresses, MTU or routes are not valid");
         return -EINVAL;
     }
+    free(supervisor->device.plan);
     supervisor->device.plan = request->plan;
     supervisor->device.peer = request->peer;
     request->plan = NULL;
@@ -223,6 +235,22 @@ static int add_routes(struct supervisor *supervisor, struct device_request *requ
     return error;
 }
 
+static int replace_routes(struct supervisor *supervisor, struct device_request *request)
+{
+    struct routes_setting setting = device_routes_setting(supervisor);
+    struct device *device = &supervisor->device;
+    struct routes fresh = {0}, old;
+    int error = routes_work_out(&fresh, &setting, true);
+
+    if (!error)
+        error = routes_replace(&device->routes, &fresh, device->netlink);
+    old = error ? fresh : device->routes;
+    if (!error)
+        device->routes = fresh;
+    routes_free(&old);
+    return error;
+}
+
 static int remove_routes(struct supervisor *supervisor, struct device_request *request)
 {
     routes_remove(&supervisor->device.routes, supervisor->device.netlink);
@@ -260,6 +288,7 @@ static int drop_plan(struct supervisor *supervisor, struct device_request *reque
 
 static void abandon(struct supervisor *supervisor)
 {
+    dns_abandon(supervisor);
     remove_routes(supervisor, NULL);
     destroy(supervisor, NULL);
     drop_plan(supervisor, NULL);
@@ -302,6 +331,7 @@ static void add_step(struct device_request *request, device_step *step, bool nee
 static void plan_closing(const struct config *config, struct device_request *request)
 {
     add_step(request, hold_traffic, true);
+    add_step(request, undo_dns, true);
     add_step(request, run_route_pre_down, true);
     add_step(request, remove_routes, true);
     add_step(request, run_down, config->hooks.down_pre);
@@ -316,6 +346,7 @@ static void plan_opening(struct device_request *request)
     add_step(request, resolve_names, true);
     add_step(request, hold_traffic, true);
     add_step(request, create, true);
+    add_step(request, apply_dns, true);
     add_step(request, run_up, true);
     add_step(request, check_up, true);
 }
@@ -335,12 +366,36 @@ static void plan_routing(const struct config *config, struct device_request *req
     add_step(request, run_route_up, true);
 }
 
+// While a device is opened afresh, its traffic leaves by the host's own routes. So a client's
+// update does that only if it must, or for scripts, which count on a new device as under OpenVPN.
+static bool changes_in_place(const struct supervisor *supervisor, const struct plan *plan)
+{
+    const struct device *device = &supervisor->device;
+
+    return plan && supervisor->config->client.pull && device->routed && !device->paused &&
+           device->tun.ifindex && !supervisor->scripts.relay &&
+           !supervisor->config->routes.noexec && plan_has_same_device(device->plan, plan);
+}
+
+static void plan_changing(struct device_request *request)
+{
+    add_step(request, adopt_plan, true);
+    add_step(request, resolve_names, true);
+    add_step(request, replace_routes, true);
+    add_step(request, apply_dns, true);
+    add_step(request, answer, true);
+}
+
 static void plan_steps(struct supervisor *supervisor, struct device_request *request)
 {
     struct device *device = &supervisor->device;
     bool up_restart = supervisor->config->hooks.up_restart;
 
     request->kept = device->plan && request->plan && plan_equal(device->plan, request->plan);
+    if (!request->kept && changes_in_place(supervisor, request->plan)) {
+        plan_changing(request);
+        return;
+    }
     if (request->kept) {
         if (device->paused || device->routed)
             log_notice("Preserving previous TUN/TAP instance: %s", device->tun.name);
@@ -348,11 +403,13 @@ static void plan_steps(struct supervisor *supervisor, struct device_request *req
             device_set_remote(supervisor, &request->peer.remote);
         device->peer = request->peer;
         add_step(request, hold_traffic, device->paused && up_restart);
+        add_step(request, apply_dns, device->paused);
         add_step(request, run_up, device->paused && up_restart);
         add_step(request, check_up, true);
         device->paused = false;
     } else if (request->down.keep) {
         add_step(request, hold_traffic, up_restart);
+        add_step(request, undo_dns, true); // or the server's name would be asked of a dead tunnel
         add_step(request, run_down, device->plan && !device->paused && up_restart);
         device->paused = device->plan;
     } else if (device->plan) {
@@ -502,6 +559,7 @@ int device_init(struct supervisor *supervisor)
     struct device *device = &supervisor->device;
 
     STAILQ_INIT(&device->requests);
+    dns_init(supervisor, resume);
     device->resolver =
         (struct resolver){.base = supervisor->base, .done = on_resolved, .context = supervisor};
     device->delay = evtimer_new(supervisor->base, on_delay, supervisor);
@@ -517,6 +575,7 @@ void device_free(struct supervisor *supervisor)
     resolver_cancel(&device->resolver);
     while (!STAILQ_EMPTY(&device->requests))
         drop_first(device);
+    dns_free(supervisor);
     abandon(supervisor);
     if (device->delay)
         event_free(device->delay);

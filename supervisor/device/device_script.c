@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "requests/dns_variables.h"
 #include "supervisor/scripts/relay.h"
 #include "supervisor/supervisor.h"
 
@@ -94,9 +95,12 @@ void device_describe(const struct supervisor *supervisor, struct variables *vari
 {
     const struct device *device = &supervisor->device;
     const struct plan *plan = device->plan;
+    enum config_dns_updown dns_updown = supervisor->config->hooks.dns_updown;
 
     variables->unlimited = true;
     variables_merge(variables, plan_text(plan, plan->variables), plan->size - plan->variables);
+    if (dns_updown == DNS_UPDOWN_FORCE || dns_updown == DNS_UPDOWN_COMMAND)
+        dns_variables_hide(variables);
     variables_set(variables, "dev", device->tun.name);
     variables_set(variables, "dev_type", supervisor->config->tunnel.tap ? "tap" : "tun");
     variables_printf(variables, "tun_mtu", "%u", plan->mtu);

@@ -374,6 +374,11 @@ void routes_pin(struct routes *routes, const struct routes_setting *setting)
         install(routes, setting->netlink, &routes->pin);
 }
 
+static bool is_default(const struct route *route)
+{
+    return !route->prefix.length && !route->listed;
+}
+
 void routes_install(struct routes *routes, const struct routes_setting *setting)
 {
     routes->tunnel = setting->ifindex;
@@ -381,7 +386,7 @@ void routes_install(struct routes *routes, const struct routes_setting *setting)
     for (unsigned i = 0; i < routes->count; i++) {
         struct route *route = &routes->items[i];
 
-        if (!route->prefix.length && !route->listed) {
+        if (is_default(route)) {
             default_route_set_aside(setting->netlink, routes->tunnel);
             routes->replaces_default = true;
         }
@@ -440,6 +445,19 @@ static void keep_node(void *route)
 {
 }
 
+// Makes `to` the owner of the installed routes that both have.
+static void inherit(struct routes *to, void *const *old)
+{
+    for (struct route *route = to->items; route < to->items + to->count; route++) {
+        struct route **same = tfind(route, old, compare_routes);
+
+        if (same && (*same)->installed) {
+            route->installed = true;
+            (*same)->installed = false;
+        }
+    }
+}
+
 int routes_move(struct routes *from, struct routes *to, struct netlink *netlink)
 {
     void *old = NULL;
@@ -456,19 +474,59 @@ int routes_move(struct routes *from, struct routes *to, struct netlink *netlink)
         tdestroy(old, keep_node);
         return error ? error : -EINVAL;
     }
-    for (struct route *route = to->items; route < to->items + to->count; route++) {
-        struct route **same = tfind(route, &old, compare_routes);
-
-        if (same && (*same)->installed) {
-            route->installed = true;
-            (*same)->installed = false;
-        }
-    }
+    inherit(to, &old);
     uninstall(from, netlink, from->items, from->count);
     // The kernel may have taken a new route for one that has gone now, though it is spelt
     // otherwise.
     install_missing(to, netlink, &old);
     tdestroy(old, keep_node);
+    return 0;
+}
+
+// A route that has just been deleted may have been the same to the kernel.
+static void mend(const struct routes *routes, struct netlink *netlink, struct route *route)
+{
+    struct kernel_route again = for_kernel(route);
+
+    if (!route->installed && !route->outside) {
+        route->installed = add(netlink, route) == 0;
+    } else if (route->outside) {
+        route->installed |= route_add(netlink, &again, true) == 0;
+        if (route->installed)
+            route_claim(netlink, claim_on(route), routes->tunnel);
+    }
+}
+
+int routes_replace(struct routes *from, struct routes *to, struct netlink *netlink)
+{
+    void *old = NULL;
+    int error = index_routes(from, &old);
+
+    if (!error)
+        inherit(to, &old);
+    tdestroy(old, keep_node);
+    if (error)
+        return error;
+    to->tunnel = from->tunnel;
+    if (from->pin.installed && compare_routes(&to->pin, &from->pin) == 0) {
+        to->pin.installed = true;
+        from->pin.installed = false;
+    } else if (to->pin.outside) {
+        install(to, netlink, &to->pin);
+    }
+    for (struct route *route = to->items; route < to->items + to->count; route++) {
+        if (is_default(route) && !from->replaces_default)
+            default_route_set_aside(netlink, to->tunnel);
+        to->replaces_default |= is_default(route);
+        if (!route->installed)
+            install(to, netlink, route);
+    }
+    from->replaces_default &= !to->replaces_default;
+    routes_remove(from, netlink);
+    if (to->pin.outside)
+        mend(to, netlink, &to->pin);
+    for (unsigned i = 0; i < to->count; i++)
+        mend(to, netlink, &to->items[i]);
     return 0;
 }
 

@@ -62,6 +62,9 @@ void routes_pin(struct routes *routes, const struct routes_setting *setting);
 // Installs `to` in place of `from`, and does not touch the routes that both have, the pin or the
 // host's default route. Returns 0, or a negative errno with nothing changed and the cause in `to`.
 int routes_move(struct routes *from, struct routes *to, struct netlink *netlink);
+// As routes_remove() and then routes_install(), but with no moment in which a packet that both send
+// into the tunnel would go outside. Returns 0, or -ENOMEM with nothing changed.
+int routes_replace(struct routes *from, struct routes *to, struct netlink *netlink);
 // Removes what was installed, but for routes that another daemon needs too, and keeps the list.
 void routes_remove(struct routes *routes, struct netlink *netlink);
 void routes_free(struct routes *routes);

@@ -128,6 +128,8 @@ static void pass_descriptors_on(const struct handed_state *state)
         pass_sockets_on(&state->more_sockets[i]);
     pass_on(state->hooks_process.channel);
     pass_on(state->hooks_process.output);
+    pass_on(state->dns_process.channel);
+    pass_on(state->dns_process.output);
     pass_on(state->dataplane.process.channel);
     pass_on(state->dataplane.process.output);
     for (unsigned i = 0; i < state->device.tun.queue_count; i++)
@@ -155,6 +157,7 @@ int gather_state(struct codec_memory *memory, struct handed_state *state,
     state->more_socket_count = config_listeners(supervisor->config) - 1;
     memcpy(state->more_sockets, supervisor->more_sockets, sizeof(state->more_sockets));
     state->hooks_process = child_keep(&supervisor->scripts.child);
+    state->dns_process = child_keep(&supervisor->device.dns.child);
     state->dataplane = (struct handed_dataplane){child_keep(&supervisor->dataplane.child),
                                                  supervisor->upgrade.overlap.tally};
     state->scripts = relay ? hook_relay_save(memory, relay) : NULL;

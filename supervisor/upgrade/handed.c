@@ -357,6 +357,7 @@ static const struct codec_field handover_fields[] = {
     {"totals", CODEC_MESSAGE, AT(totals), .fields = totals_fields},
     {"scripts", CODEC_MESSAGE, POINTER(scripts), .fields = scripts_fields},
     {"hooks_process", CODEC_MESSAGE, AT(hooks_process), .fields = hooks_process_fields},
+    {"dns_process", CODEC_MESSAGE, AT(dns_process), .fields = hooks_process_fields},
     {"export_channel", CODEC_NUMBER, AT(export_channel)},
     {"dataplane", CODEC_MESSAGE, AT(dataplane), .fields = running_dataplane_fields},
     {0},

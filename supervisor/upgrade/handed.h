@@ -110,7 +110,7 @@ struct handed_state {
     size_t stored_count, stream_count, peer_count;
     struct handed_totals totals;
     struct kept_scripts *scripts;
-    struct child_kept hooks_process;
+    struct child_kept hooks_process, dns_process;
     struct handed_dataplane dataplane;
 };
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "supervisor/device/dns.h"
 #include "supervisor/scripts/kept.h"
 #include "supervisor/scripts/scripts.h"
 #include "supervisor/supervisor.h"
@@ -153,6 +154,8 @@ int restore_state(struct supervisor *supervisor, const struct handed_state *stat
         error = restore_peer(peers, &state->peers[i]);
     if (!error && state->scripts)
         error = hook_relay_restore(supervisor->scripts.relay, state->scripts);
+    if (!error)
+        dns_adopt(supervisor, &state->dns_process);
     supervisor->scripts.child.restarts = state->hooks_process.restarts;
     return error ? error : scripts_adopt(supervisor, &state->hooks_process);
 }

@@ -26,7 +26,7 @@ def write_note(lab: Lab) -> None:
 
 def in_effect(text: str) -> list[str]:
     """The lines of a resolv.conf that a resolver heeds."""
-    return [line for line in text.splitlines() if line and not line.startswith("#")]
+    return [line.rstrip() for line in text.splitlines() if line and not line.startswith("#")]
 
 
 def look_up(daemon: Daemon, name: str) -> str:

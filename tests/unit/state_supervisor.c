@@ -424,6 +424,9 @@ static void test_handover_samples_load_whole(void **state)
         assert_int_equal(it->paths.ports[0].events.failovers, version >= 2 ? 2804 : 0);
         check_listeners_and_tables(it, version >= 2);
         assert_int_equal(it->slots, version >= 2 ? 2901 : 0);
+        assert_int_equal(it->dns_process.pid, version >= 2 ? 3001 : 0);
+        assert_int_equal(it->dns_process.channel, version >= 2 ? 3002 : -1);
+        assert_int_equal(it->dns_process.output, version >= 2 ? 3003 : -1);
         assert_int_equal(it->sockets.more_count, version >= 2 ? 2 : 0);
         for (unsigned i = 0; i < it->sockets.more_count; i++)
             assert_int_equal(it->sockets.more_fds[i], 501 + i);
