@@ -105,7 +105,8 @@ def test_every_query_names_what_a_running_daemon_has(lab):
     for reason in "|".join(re.findall(r'reason[=!]~"(.*?)"', RULES)).split("|"):
         assert f'penstock_logins_refused_total{{reason="{reason}"}}' in page
 
-    as_rules = [{"record": f"query{number}", "expr": target["expr"].replace("$__rate_interval", "5m")}
+    as_rules = [{"record": f"query{number}",
+                 "expr": target["expr"].replace("$__rate_interval", "5m")}
                 for number, target in enumerate(targets)]
     promtool("check", "rules", lab.write("queries.yml", json.dumps(
         {"groups": [{"name": "dashboard", "rules": as_rules}]})))

@@ -31,7 +31,8 @@ def story(server, who):
 
 
 def refused(server):
-    return {reason: count for reason, count in server.status()["logins"]["refused"].items() if count}
+    counts = server.status()["logins"]["refused"]
+    return {reason: count for reason, count in counts.items() if count}
 
 
 def series(server):
@@ -114,7 +115,8 @@ tls-version-min 1.3
     page = series(server)
     assert page["pool_used_addresses"] == page["pool_addresses"] == 2
     assert page['logins_refused_total{reason="password"}'] == 2
-    assert page['login_duration_seconds_bucket{le="60"}'] == page["login_duration_seconds_count"] == 2
+    assert page['login_duration_seconds_bucket{le="60"}'] == 2
+    assert page["login_duration_seconds_count"] == 2
     assert 0 < page["login_duration_seconds_sum"] < 60
     assert re.search(r"^password +2  a script", server.ctl("status").stdout, re.M)
 
@@ -135,7 +137,8 @@ tls-version-min 1.3
 
     bob.stop(signal.SIGKILL)
     call(lab, client_host, "bob", key).wait_ready()
-    call(lab, client_host, "alice", key + "explicit-exit-notify").wait_ready().signal(signal.SIGTERM)
+    alice = call(lab, client_host, "alice", key + "explicit-exit-notify").wait_ready()
+    alice.signal(signal.SIGTERM)
     wait_for(lambda: story(server, "10.8.0.2") == ["login", "replaced", "login", "exit"], "alice")
     lab.keys.revoke("bob")
     server.ctl("reload")

@@ -121,7 +121,8 @@ def test_the_script_queue(lab):
     for client in clients:
         client.wait_ready()
     page = series(server)
-    assert page['login_duration_seconds_bucket{le="1"}'] == 0 < page["login_duration_seconds_sum"] - 2
+    assert page['login_duration_seconds_bucket{le="1"}'] == 0
+    assert page["login_duration_seconds_sum"] > 2
 
 
 def test_a_client_knows_its_own_dates(lab):
