@@ -6,6 +6,7 @@
 #include "dataplane/channel/replay.h"
 #include "dataplane/crypto/aead.h"
 #include "dataplane/crypto/cbc.h"
+#include "dataplane/crypto/likely.h"
 
 // Packets go through the ciphers this many at a time.
 #define KEY_BATCH 32
@@ -67,6 +68,22 @@ void key_encrypt(struct crypto *crypto, struct channel_packet *packets,
 void key_decrypt(struct crypto *crypto, struct channel_packet *packets,
                  const uint8_t *const *sources, unsigned count);
 
+// Fetches the line at `offset` of each key. In a loop this short, many misses overlap.
+static inline void key_prefetch(const struct channel_packet *packets, unsigned count, size_t offset)
+{
+    for (const struct channel_packet *packet = packets; packet < packets + count; packet++)
+        __builtin_prefetch((const void *)((uintptr_t)packet->key + offset), 1);
+}
+
+static inline void key_drop_unsound(const struct aead_op *ops,
+                                    struct channel_packet *const *packets, unsigned count,
+                                    enum drop reason)
+{
+    for (unsigned i = 0; i < count; i++)
+        if (!ops[i].sound)
+            packets[i]->drop = reason;
+}
+
 static inline uint64_t key_blocks(uint32_t length)
 {
     return (length + 15) / 16 + 1;
@@ -98,30 +115,33 @@ static inline void key_store128(uint8_t *to, uint64_t low, uint64_t high)
 
 // Fills in where the parts of a whole AEAD packet lie, its nonce and its additional data.
 // `iv` is a half's: in LAYOUT_AEAD its first four bytes are zero.
-static inline void key_describe_aead(struct aead_op *op, const struct channel_packet *packet,
-                                     const uint8_t *source, enum layout layout,
-                                     unsigned header_size, const uint8_t *iv)
+static ALWAYS_INLINE void key_describe_aead(struct aead_op *op, const struct channel_packet *packet,
+                                            const uint8_t *source, enum layout layout,
+                                            unsigned header_size, const uint8_t *iv)
 {
     uint8_t *data = packet->data;
-    uint8_t *id = data + header_size;
+    uint8_t *id = data + header_size, *text;
+    uint32_t length = packet->length;
     uint64_t nonce;
 
     if (layout == LAYOUT_EPOCH) {
         nonce = key_load64(id);
+        text = id + LONG_ID_SIZE;
+        length -= 4 + LONG_ID_SIZE + AEAD_TAG;
         op->aad_length = 4 + LONG_ID_SIZE;
         key_store128(op->aad, key_load64(data), key_load32(data + 8));
-        op->data = id + LONG_ID_SIZE;
-        op->length = packet->length - 4 - LONG_ID_SIZE - AEAD_TAG;
-        op->tag = op->data + op->length;
+        op->tag = text + length;
     } else {
         // DATA_V1 leaves its opcode out of the additional data.
         nonce = key_load32(id);
+        text = id + PACKET_ID_SIZE + AEAD_TAG;
+        length -= header_size + PACKET_ID_SIZE + AEAD_TAG;
         op->aad_length = header_size == 4 ? 4 + PACKET_ID_SIZE : PACKET_ID_SIZE;
-        key_store128(op->aad, header_size == 4 ? nonce << 32 | key_load32(data) : nonce, 0);
+        key_store128(op->aad, header_size == 4 ? key_load64(data) : nonce, 0);
         op->tag = id + PACKET_ID_SIZE;
-        op->data = op->tag + AEAD_TAG;
-        op->length = packet->length - header_size - PACKET_ID_SIZE - AEAD_TAG;
     }
-    op->source = source ? source + (op->data - data) : NULL;
+    op->data = text;
+    op->length = length;
+    op->source = source ? source + (text - data) : NULL;
     key_store128(op->nonce, nonce ^ key_load64(iv), key_load32(iv + 8));
 }

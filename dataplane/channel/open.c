@@ -10,9 +10,10 @@ static unsigned header_size_of(const struct channel_packet *packet)
     return opcode == WIRE_DATA_V2 ? 4 : opcode == WIRE_DATA_V1;
 }
 
-static inline bool is_shaped_for_aead(const struct channel_packet *packet, unsigned header_size)
+static inline bool is_shaped_for_aead(const struct channel_packet *packet, enum layout layout,
+                                      unsigned header_size)
 {
-    bool epochs = packet->key->receive.layout == LAYOUT_EPOCH;
+    bool epochs = layout == LAYOUT_EPOCH;
 
     return header_size >= (epochs ? 4 : 1) &&
            packet->length >= header_size + (epochs ? LONG_ID_SIZE : PACKET_ID_SIZE) + AEAD_TAG;
@@ -96,45 +97,60 @@ static void open_cbc(struct crypto *crypto, struct channel_packet **packets, uns
     }
 }
 
+// Returns false if the packet is too short for that, or has no data packet's opcode.
+static ALWAYS_INLINE bool describe_aead(struct aead_op *op, struct channel_packet *packet,
+                                        const uint8_t *source, enum layout layout,
+                                        unsigned header_size)
+{
+    const struct receive_half *receive = &packet->key->receive;
+
+    if (unlikely(!is_shaped_for_aead(packet, layout, header_size)))
+        return false;
+    packet->position = layout == LAYOUT_EPOCH ? load_be64(packet->data + 4)
+                                              : load_be32(packet->data + header_size);
+    op->key = &receive->secret.aead;
+    op->cipher = receive->cipher;
+    key_describe_aead(op, packet, source, layout, header_size, receive->iv);
+    packet->data = op->data;
+    packet->length = op->length;
+    return true;
+}
+
 void key_decrypt(struct crypto *crypto, struct channel_packet *packets,
                  const uint8_t *const *sources, unsigned count)
 {
-    struct aead_op ops[KEY_BATCH];
-    struct channel_packet *aead[KEY_BATCH], *cbc[KEY_BATCH];
-    unsigned aead_count = 0, cbc_count = 0;
+    struct aead_op ops[KEY_BATCH], *op = ops;
+    struct channel_packet *aead[KEY_BATCH], **owner = aead, *cbc[KEY_BATCH];
+    unsigned cbc_count = 0;
 
     for (struct channel_packet *packet = packets; packet < packets + count; packet++) {
-        if (packet->drop)
+        if (unlikely(packet->drop))
             continue;
 
-        const struct receive_half *receive = &packet->key->receive;
+        enum layout layout = packet->key->receive.layout;
         unsigned header_size = header_size_of(packet);
-        struct aead_op *op = &ops[aead_count];
+        bool shaped;
 
-        if (packet->length > CHANNEL_PACKET_MAX ||
-            (receive->layout < LAYOUT_CBC && !is_shaped_for_aead(packet, header_size))) {
-            packet->drop = DROP_MALFORMED;
-            continue;
-        }
-        if (receive->layout >= LAYOUT_CBC) {
+        if (unlikely(packet->length > CHANNEL_PACKET_MAX)) {
+            shaped = false;
+        } else if (likely(layout == LAYOUT_AEAD && header_size == 4 && !sources)) {
+            shaped = describe_aead(op, packet, NULL, LAYOUT_AEAD, 4); // the commonest, in constants
+        } else if (layout < LAYOUT_CBC) {
+            shaped = describe_aead(op, packet, sources ? sources[packet - packets] : NULL, layout,
+                                   header_size);
+        } else {
             cbc[cbc_count++] = packet;
             continue;
         }
-        packet->position = receive->layout == LAYOUT_EPOCH ? load_be64(packet->data + 4)
-                                                           : load_be32(packet->data + header_size);
-        op->key = &receive->secret.aead;
-        op->cipher = receive->cipher;
-        key_describe_aead(op, packet, sources ? sources[packet - packets] : NULL, receive->layout,
-                          header_size, receive->iv);
-        packet->data = op->data;
-        packet->length = op->length;
-        aead[aead_count++] = packet;
+        if (unlikely(!shaped)) {
+            packet->drop = DROP_MALFORMED;
+            continue;
+        }
+        *owner++ = packet;
+        op++;
     }
-    if (aead_count > 0)
-        aead_decrypt(crypto, ops, aead_count);
-    for (unsigned i = 0; i < aead_count; i++)
-        if (!ops[i].sound)
-            aead[i]->drop = DROP_AUTHENTICATION;
+    if (op > ops && !aead_decrypt(crypto, ops, (unsigned)(op - ops)))
+        key_drop_unsound(ops, aead, (unsigned)(op - ops), DROP_AUTHENTICATION);
     if (cbc_count > 0)
         open_cbc(crypto, cbc, cbc_count);
 }
@@ -146,28 +162,30 @@ void channel_open_decrypt(struct crypto *crypto, struct channel_packet *packets,
                     count - done < KEY_BATCH ? count - done : KEY_BATCH);
 }
 
-static inline void judge(struct channel_packet *packet, struct replay_window *window)
+// Returns false for a replay.
+static inline bool judge(struct channel_packet *packet, struct replay_window *window)
 {
     enum replay_verdict verdict = replay_accept(window, packet->position);
 
     if (verdict == REPLAY_REFUSED)
         packet->drop = DROP_REPLAY;
     packet->newest = verdict == REPLAY_NEWEST;
+    return verdict != REPLAY_REFUSED;
 }
 
 void channel_open_accept(struct channel_packet *packets, unsigned count)
 {
     for (struct channel_packet *packet = packets; packet < packets + count; packet++) {
-        packet->newest = false;
-        if (packet->drop == DROP_AUTHENTICATION && packet->key->receive.layout < LAYOUT_CBC)
-            counter_add(&packet->key->receive.forgeries, 1);
-        if (packet->drop)
+        if (unlikely(packet->drop)) {
+            packet->newest = false;
+            if (packet->drop == DROP_AUTHENTICATION && packet->key->receive.layout < LAYOUT_CBC)
+                counter_add(&packet->key->receive.forgeries, 1);
             continue;
+        }
 
         struct receive_half *receive = &packet->key->receive;
 
-        judge(packet, &receive->window);
-        if (packet->drop || receive->layout >= LAYOUT_CBC)
+        if (unlikely(!judge(packet, &receive->window) || receive->layout >= LAYOUT_CBC))
             continue;
         counter_add(&receive->blocks, key_blocks(packet->length));
         if (receive->layout == LAYOUT_EPOCH)
@@ -185,7 +203,7 @@ static inline bool is_ordinary(const struct channel_packet *packet)
     if (counter_get(&receive->forgeries) > FORGERIES_LIMIT)
         return false;
     return receive->layout != LAYOUT_EPOCH || packet->length > CHANNEL_PACKET_MAX ||
-           !is_shaped_for_aead(packet, header_size_of(packet)) ||
+           !is_shaped_for_aead(packet, LAYOUT_EPOCH, header_size_of(packet)) ||
            load_be64(packet->data + 4) >> EPOCH_SHIFT ==
                counter_get(&receive->window.highest) >> EPOCH_SHIFT;
 }
@@ -228,9 +246,7 @@ static void open_unusual(struct crypto *crypto, struct channel_packet *packet)
 
 void channel_open(struct crypto *crypto, struct channel_packet *packets, unsigned count)
 {
-    for (unsigned i = 0; i < count; i++)
-        if (!packets[i].drop)
-            __builtin_prefetch(&packets[i].key->receive, 1);
+    key_prefetch(packets, count, offsetof(struct channel_key, receive));
     for (unsigned done = 0; done < count;) {
         unsigned run = count_ordinary(packets + done, count - done);
 

@@ -28,27 +28,38 @@ static void lay_out_cbc(const struct send_half *send, struct channel_packet *pac
     memcpy(packet->data, send->header, send->header_size);
 }
 
-static void prepare(struct channel_packet *packet)
+// Gives it the key's next position. Returns false if there is none.
+static ALWAYS_INLINE bool number(struct send_half *send, struct channel_packet *packet,
+                                 enum layout layout)
 {
-    struct send_half *send = &packet->key->send;
     uint64_t position = counter_get(&send->position);
     uint64_t blocks = counter_get(&send->blocks) + key_blocks(packet->length);
 
-    if (position >= send->position_limit || blocks > send->blocks_limit) {
+    if (unlikely(position >= send->position_limit || blocks > send->blocks_limit)) {
         packet->drop = DROP_KEY_EXHAUSTED;
-        return;
+        return false;
     }
     position++;
     // When the packet id wraps, it carries into the timestamp, and starts again from 1.
-    if (send->layout == LAYOUT_STATIC && (uint32_t)position == 0)
+    if (layout == LAYOUT_STATIC && (uint32_t)position == 0)
         position++;
     counter_set(&send->position, position);
     counter_set(&send->blocks, blocks);
     packet->position = position;
+    return true;
+}
 
-    if (send->layout == LAYOUT_AEAD) {
-        unsigned header_size = send->header_size;
+static ALWAYS_INLINE void prepare(struct channel_packet *packet, enum layout layout,
+                                  unsigned header_size)
+{
+    struct send_half *send = &packet->key->send;
 
+    if (!number(send, packet, layout))
+        return;
+
+    uint64_t position = packet->position;
+
+    if (layout == LAYOUT_AEAD) {
         prepend(packet, header_size + PACKET_ID_SIZE + AEAD_TAG);
 
         uint8_t *data = packet->data;
@@ -56,7 +67,7 @@ static void prepare(struct channel_packet *packet)
         // The packet id overwrites what DATA_V1 does not need.
         memcpy(data, send->header, sizeof(send->header));
         store_be32(data + header_size, (uint32_t)position);
-    } else if (send->layout == LAYOUT_EPOCH) {
+    } else if (layout == LAYOUT_EPOCH) {
         prepend(packet, sizeof(send->header) + LONG_ID_SIZE);
         memcpy(packet->data, send->header, sizeof(send->header));
         store_be64(packet->data + sizeof(send->header), position);
@@ -66,14 +77,23 @@ static void prepare(struct channel_packet *packet)
     }
 }
 
+// The commonest format, which gets code of its own.
+static inline bool is_usual(const struct send_half *send)
+{
+    return likely(send->layout == LAYOUT_AEAD && send->header_size == 4);
+}
+
 void channel_seal_prepare(struct crypto *crypto, struct channel_packet *packets, unsigned count)
 {
-    for (unsigned i = 0; i < count; i++)
-        if (!packets[i].drop)
-            __builtin_prefetch(&packets[i].key->send, 1);
-    for (unsigned i = 0; i < count; i++)
-        if (!packets[i].drop)
-            prepare(&packets[i]);
+    key_prefetch(packets, count, offsetof(struct channel_key, send));
+    for (struct channel_packet *packet = packets; packet < packets + count; packet++) {
+        if (unlikely(packet->drop))
+            continue;
+        if (is_usual(&packet->key->send))
+            prepare(packet, LAYOUT_AEAD, 4);
+        else
+            prepare(packet, packet->key->send.layout, packet->key->send.header_size);
+    }
 }
 
 static void encrypt_cbc(struct crypto *crypto, struct channel_packet **packets, unsigned count)
@@ -98,33 +118,32 @@ static void encrypt_cbc(struct crypto *crypto, struct channel_packet **packets, 
 void key_encrypt(struct crypto *crypto, struct channel_packet *packets,
                  const uint8_t *const *sources, unsigned count)
 {
-    struct aead_op ops[KEY_BATCH];
-    struct channel_packet *aead[KEY_BATCH], *cbc[KEY_BATCH];
-    unsigned aead_count = 0, cbc_count = 0;
+    struct aead_op ops[KEY_BATCH], *op = ops;
+    struct channel_packet *aead[KEY_BATCH], **owner = aead, *cbc[KEY_BATCH];
+    unsigned cbc_count = 0;
 
     for (struct channel_packet *packet = packets; packet < packets + count; packet++) {
-        if (packet->drop)
+        if (unlikely(packet->drop))
             continue;
 
         const struct send_half *send = &packet->key->send;
-        struct aead_op *op = &ops[aead_count];
 
-        if (send->layout >= LAYOUT_CBC) {
+        if (is_usual(send) && likely(!sources)) {
+            key_describe_aead(op, packet, NULL, LAYOUT_AEAD, 4, send->iv);
+        } else if (send->layout < LAYOUT_CBC) {
+            key_describe_aead(op, packet, sources ? sources[packet - packets] : NULL, send->layout,
+                              send->header_size, send->iv);
+        } else {
             cbc[cbc_count++] = packet;
             continue;
         }
         op->key = &send->secret.aead;
-        op->cipher = send->cipher;
-        key_describe_aead(op, packet, sources ? sources[packet - packets] : NULL, send->layout,
-                          send->header_size, send->iv);
-        aead[aead_count++] = packet;
+        op++->cipher = send->cipher;
+        *owner++ = packet;
     }
-    if (aead_count > 0)
-        aead_encrypt(crypto, ops, aead_count);
     // What the library refused is still clear, and must not leave.
-    for (unsigned i = 0; i < aead_count; i++)
-        if (!ops[i].sound)
-            aead[i]->drop = DROP_TOO_BIG;
+    if (op > ops && !aead_encrypt(crypto, ops, (unsigned)(op - ops)))
+        key_drop_unsound(ops, aead, (unsigned)(op - ops), DROP_TOO_BIG);
     if (cbc_count > 0)
         encrypt_cbc(crypto, cbc, cbc_count);
 }

@@ -6,11 +6,12 @@
 #include "dataplane/crypto/engine.h"
 #include "dataplane/crypto/gcm_avx512.h"
 #include "dataplane/crypto/gcm_vaes.h"
+#include "dataplane/crypto/likely.h"
 
 static_assert(sizeof(struct gcm_vaes_key) <= sizeof(struct aead_key), "our key fits");
 
 // Keys are fetched this many packets ahead, so that the cipher works while they come.
-#define KEYS_AHEAD 4
+#define KEYS_AHEAD 12
 #define FETCHED_MAX 1536 // bytes of the next packet; further on, the CPU sees the pattern
 
 void aead_key_init(struct crypto *crypto, struct aead_key *key, enum cipher cipher,
@@ -35,21 +36,20 @@ void aead_key_init(struct crypto *crypto, struct aead_key *key, enum cipher ciph
     }
 }
 
-// Fetches the parts of its key that ops[at] will use, unless the one before it has that key too.
-static ALWAYS_INLINE void fetch_key(const struct crypto *crypto, const struct aead_op *ops,
-                                    unsigned count, unsigned at)
+// Fetches the parts of its key that `op` will use.
+static void fetch_key(const struct crypto *crypto, const struct aead_op *op)
 {
     size_t from = 0;
     size_t to = crypto->key_in_use;
 
-    if (at >= count || (at > 0 && ops[at].key == ops[at - 1].key))
-        return;
-    if (crypto->own_gcm) {
-        from = gcm_vaes_first_used(ops[at].length) & -CACHE_LINE;
+    if (op->cipher == CIPHER_CHACHA20_POLY1305) {
+        to = CACHE_LINE;
+    } else if (crypto->own_gcm) {
+        from = gcm_vaes_first_used(op->length) & -CACHE_LINE;
         to = sizeof(struct gcm_vaes_key);
     }
     for (; from < to; from += CACHE_LINE)
-        __builtin_prefetch(ops[at].key->bytes + from);
+        __builtin_prefetch(op->key->bytes + from);
 }
 
 // These jobs are never queued: each is done when it has been submitted.
@@ -126,28 +126,38 @@ static void run_other(struct crypto *crypto, struct aead_op *op, const struct ae
     }
 }
 
-static ALWAYS_INLINE void run_burst(struct crypto *crypto, struct aead_op *ops, unsigned count,
+static ALWAYS_INLINE bool run_burst(struct crypto *crypto, struct aead_op *ops, unsigned count,
                                     bool encrypt)
 {
-    for (unsigned i = 0; i < KEYS_AHEAD; i++)
-        fetch_key(crypto, ops, count, i);
-    for (unsigned i = 0; i < count; i++) {
-        struct aead_op *op = &ops[i], *next = i + 1 < count ? op + 1 : op;
+    const struct aead_op *end = ops + count, *ahead = ops;
+    bool avx512 = crypto->avx512, sound = true;
 
-        fetch_key(crypto, ops, count, i + KEYS_AHEAD);
-        if (crypto->avx512 && op->cipher != CIPHER_CHACHA20_POLY1305)
+    for (; ahead < end && ahead - ops < KEYS_AHEAD; ahead++)
+        if (ahead == ops || ahead->key != ahead[-1].key)
+            fetch_key(crypto, ahead);
+    for (struct aead_op *op = ops; op < end; op++) {
+        const struct aead_op *next = op + 1 < end ? op + 1 : op;
+
+        if (ahead < end) {
+            if (ahead->key != ahead[-1].key)
+                fetch_key(crypto, ahead);
+            ahead++;
+        }
+        if (likely(avx512 && op->cipher != CIPHER_CHACHA20_POLY1305))
             (encrypt ? gcm_avx512_encrypt : gcm_avx512_decrypt)(op, next);
         else
             run_other(crypto, op, next, encrypt);
+        sound &= op->sound;
     }
+    return sound;
 }
 
-void aead_encrypt(struct crypto *crypto, struct aead_op *ops, unsigned count)
+bool aead_encrypt(struct crypto *crypto, struct aead_op *ops, unsigned count)
 {
-    run_burst(crypto, ops, count, true);
+    return run_burst(crypto, ops, count, true);
 }
 
-void aead_decrypt(struct crypto *crypto, struct aead_op *ops, unsigned count)
+bool aead_decrypt(struct crypto *crypto, struct aead_op *ops, unsigned count)
 {
-    run_burst(crypto, ops, count, false);
+    return run_burst(crypto, ops, count, false);
 }

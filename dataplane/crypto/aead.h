@@ -10,6 +10,7 @@
 void aead_key_init(struct crypto *crypto, struct aead_key *key, enum cipher cipher,
                    const uint8_t *secret);
 
-void aead_encrypt(struct crypto *crypto, struct aead_op *ops, unsigned count);
+// Both return whether all came out sound.
+bool aead_encrypt(struct crypto *crypto, struct aead_op *ops, unsigned count);
 // Compares tags in constant time. Unless `sound` is set afterwards, the data is to be thrown away.
-void aead_decrypt(struct crypto *crypto, struct aead_op *ops, unsigned count);
+bool aead_decrypt(struct crypto *crypto, struct aead_op *ops, unsigned count);

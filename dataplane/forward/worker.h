@@ -148,6 +148,14 @@ static inline unsigned batch_add(struct cipher_batch *batch, const struct peer *
     return at;
 }
 
+// Fetches the line at `offset` of each peer's counters, unless the batch looks like one peer's.
+static inline void batch_prefetch_counters(const struct cipher_batch *batch, size_t offset)
+{
+    if (batch->peers[0] != batch->peers[batch->count - 1])
+        for (unsigned i = 0; i < batch->count; i++)
+            __builtin_prefetch((const uint8_t *)peer_counters(batch->peers[i]) + offset, 1);
+}
+
 // Makes the packet those `length` bytes of its buffer that start at `data`.
 static inline void packet_place(struct rte_mbuf *mbuf, const uint8_t *data, unsigned length)
 {

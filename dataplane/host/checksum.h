@@ -4,6 +4,7 @@
 #pragma once
 
 #include <endian.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -48,6 +49,21 @@ static inline uint64_t checksum_sum_words(const void *data, uint32_t length)
         sum += word;
     }
     return sum;
+}
+
+// For an IPv4 header with no options. Its sum is not 0, so a multiple of 0xffff folds to 0xffff.
+static inline bool checksum_ip4_holds(const uint8_t *ip)
+{
+    uint64_t words[2], sum;
+    uint32_t last;
+
+    memcpy(words, ip, sizeof(words));
+    memcpy(&last, ip + sizeof(words), sizeof(last));
+
+    uint64_t carry = __builtin_add_overflow(words[0], words[1], &sum);
+
+    carry = __builtin_add_overflow(sum, last + carry, &sum);
+    return (sum + carry) % 0xffff == 0;
 }
 
 // The pseudo-header for `length` bytes of TCP, UDP or ICMPv6 under the IPv4 or IPv6 header `ip`.

@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#include "common/util.h"
 #include "dataplane/shared/table.h"
 
 #define SPARE_ROUTES 16384 // to begin with
@@ -18,6 +19,7 @@ struct route_set {
     struct table *_Atomic hosts, *_Atomic prefixes;
     struct lengths lengths[2]; // by ip_is_v4()
     struct rte_rcu_qsbr *readers;
+    _Atomic uint32_t guesses[UINT16_MAX + 1]; // by the low 16 bits of an address
 };
 
 struct route_set *routes_new(unsigned max_peers, struct rte_rcu_qsbr *readers)
@@ -72,6 +74,8 @@ int routes_set(struct route_set *routes, const struct ip_prefix *prefix, uintptr
 
     if (!error && is_new)
         count_length(routes, prefix, 1);
+    if (!error && host && ip_is_v4(&prefix->addr))
+        routes->guesses[load_be16(ip_bytes(&prefix->addr) + 2)] = (uint32_t)owner;
     return error;
 }
 
@@ -81,6 +85,13 @@ void routes_delete(struct route_set *routes, const struct ip_prefix *prefix)
         return;
     table_delete(table_for(routes, prefix), prefix);
     count_length(routes, prefix, -1);
+}
+
+void routes_guess(const struct route_set *routes, uint32_t *addresses, unsigned count)
+{
+    for (unsigned i = 0; i < count; i++)
+        addresses[i] =
+            atomic_load_explicit(&routes->guesses[(uint16_t)addresses[i]], memory_order_relaxed);
 }
 
 static uintptr_t lookup_prefixes(const struct route_set *routes, const struct ip_addr *addr)

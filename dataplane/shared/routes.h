@@ -13,6 +13,11 @@ struct route_set *routes_new(unsigned max_peers, struct rte_rcu_qsbr *readers);
 int routes_set(struct route_set *routes, const struct ip_prefix *prefix, uintptr_t owner);
 void routes_delete(struct route_set *routes, const struct ip_prefix *prefix);
 
+// Replaces each IPv4 address, in host order, by the low 32 bits of its likely owner, which the
+// caller must check. A pool's guesses lie side by side, so they stay in cache where a hash would
+// not.
+void routes_guess(const struct route_set *routes, uint32_t *addresses, unsigned count);
+
 // These give 0 where there is no owner.
 uintptr_t routes_owner(const struct route_set *routes, const struct ip_prefix *prefix);
 uintptr_t routes_lookup(const struct route_set *routes, const struct ip_addr *addr);

@@ -24,7 +24,8 @@ from .results import Bench
 ROWS: dict[str, Callable[[Bench, Lab], None]] = {
     row.__name__.replace("_", "-"): row for row in (
         streams.tun, streams.tap, streams.queues, packets.bypass, pipeline.pipeline,
-        streams.wire, packets.small, streams.cpu, delays.fairness, delays.slow_tcp,
+        pipeline.sharing, streams.wire, packets.small,
+        streams.cpu, delays.fairness, delays.slow_tcp,
         streams.latency, streams.idle, streams.formats, streams.long_link, streams.shaper,
         flows.flows, flows.flows_stream, flows.flows_million,
         crowds.scale, crowds.flood, maintenance.maintenance,

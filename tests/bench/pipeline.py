@@ -1,21 +1,27 @@
 """The rows in which a program's ports pass buffers by pointer, so that only its own work counts."""
 
 import contextlib
+import json
 import mmap
 import statistics
+import subprocess
 import time
 from functools import partial
 from typing import Callable
 
-from harness import Lab, Process, program
+from harness import PENSTOCK, Kind, Lab, Process, program
 
-from .generator import SUBJECT_CPU, Generator
+from .generator import GENERATOR_CPU, SUBJECT_CPU, Generator
 from .packets import ONE_PEER, SECGW, forwarder, kernel_packets, memif_server, running, secgw
 from .results import Bench
 
-TRAIN, RESULTS = 4096, 4096
+RESULTS = 4096
+TRAIN = 2048  # as many buffers as a NIC's two rings hold
+LONG_TRAIN = 4096  # since two workers take longer to get into their stride
+TWO_CPUS = [SUBJECT_CPU, GENERATOR_CPU]  # the generator sleeps while a train is timed
 SECONDS = 0.15
 LEASE_SECONDS = 1.3  # so that the renewal of every lease is in the figure
+QUIET = "keepalive 900 1800"  # or those of idle peers would count as packets that took the kernel
 OURS, LIBRARY = "cipher alone, Penstock's", "cipher alone, intel-ipsec-mb's"
 WAYS = (("encrypt", "down", "plain to=10.8.0.2"), ("decrypt", "up", "esp"))
 CIPHERS = {"AES-256-GCM": "AES-256-GCM", "CHACHA20-POLY1305": "ChaCha20-Poly1305",
@@ -25,7 +31,8 @@ CIPHERS = {"AES-256-GCM": "AES-256-GCM", "CHACHA20-POLY1305": "ChaCha20-Poly1305
 class PointerPort:
     """Steers pointer_port.c, in the program that is given `env`."""
 
-    def __init__(self, lab: Lab, name: str) -> None:
+    def __init__(self, lab: Lab, name: str, train: int = TRAIN) -> None:
+        self.train = train
         path = lab.directory / f"{name}.report"
         path.write_bytes(bytes(8 * (3 + RESULTS)))
         with path.open("r+b") as file:
@@ -37,10 +44,10 @@ class PointerPort:
     def mpps(self, generator: Generator, command: str, seconds: float = SECONDS) -> float:
         """The median train's rate, less the share of each second that the kernel took."""
         report = self._report
-        report[0], report[1], report[2] = TRAIN, 0, 0
+        report[0], report[1], report[2] = self.train, 0, 0
         start = time.monotonic()
         for _ in range(9):
-            answer = generator.ask(f"{command} seconds={seconds} train={TRAIN} pause=0.002")
+            answer = generator.ask(f"{command} seconds={seconds} train={self.train} pause=0.002")
             if report[2]:
                 break
         self.kernel_share = report[1] / 1e9 / (time.monotonic() - start)
@@ -54,29 +61,36 @@ class Server:
     """Penstock between two such ports, with its clients."""
 
     def __init__(self, stack: contextlib.ExitStack, lab: Lab, cpus: list[int], clients: int,
-                 cipher: str = "AES-256-GCM") -> None:
-        name = f"{cipher}-{len(cpus)}"
+                 cipher: str = "AES-256-GCM", train: int = TRAIN, kind: Kind = PENSTOCK) -> None:
+        name = f"{kind.name}-{cipher}-{len(cpus)}"
         config = f"data-ciphers {cipher}\nauth SHA256"
-        self.port = PointerPort(lab, name)
+        self.port = PointerPort(lab, name, train)
         self.daemon = memif_server(
-            lab, lan=True, name=name, env=self.port.env,
-            config=f"{config}\ndataplane-cores {','.join(map(str, cpus))}")
+            lab, lan=True, kind=kind, name=name, env=self.port.env,
+            config=f"{config}\n{QUIET}\ndataplane-cores {','.join(map(str, cpus))}")
+        self.daemon.host.ip("link set wan0 mtu 1600")  # for CBC's longer packets
+        self.daemon.host.sysctl("net.ipv6.conf.tun0.disable_ipv6", 1)  # or it solicits routers
         self.generator = stack.enter_context(Generator.on_memif(lab, name, 2, config))
         self.generator.connect(clients)
         for verb in ("up", "down"):  # until it knows its next hops
             self.generator.ask(f"{verb} seconds=0.1 rate=20000")
 
-    def mpps(self, command: str, seconds: float = SECONDS) -> float:
-        # Peers that were idle have no leases yet.
+    def _warm(self, command: str, seconds: float) -> None:
+        """Peers that were idle have no leases yet."""
         for _ in range(9):
             before = kernel_packets(self.daemon.host)
-            warm = self.generator.ask(f"{command} seconds={seconds / 4} train={TRAIN // 4}")
+            warm = self.generator.ask(f"{command} seconds={seconds / 4} train=512 "
+                                      "pause=0.0005")
             if kernel_packets(self.daemon.host) - before < warm["sent"] / 20:
                 break
+
+    def mpps(self, command: str, seconds: float = SECONDS) -> float:
+        self._warm(command, seconds)
         before = kernel_packets(self.daemon.host)
         rate = self.port.mpps(self.generator, command, seconds)
         slow = kernel_packets(self.daemon.host) - before
-        assert slow < self.port.trains * TRAIN / 10, f"{command}: {slow} packets took the kernel"
+        timed = self.port.trains * self.port.train
+        assert slow < timed / 10, f"{command}: {slow} packets took the kernel"
         return rate
 
 
@@ -122,3 +136,44 @@ def pipeline(bench: Bench, lab: Lab) -> None:
                     bench.target(work, ONE_PEER, 1.5, over=SECGW)
                 else:
                     bench.target(work, ONE_PEER, 0.85, over=OURS)
+
+
+def _cached_mpps(cipher: str, way: str, cpus: list[int]) -> float:
+    """`penstockctl speed` on each of these CPUs at once."""
+    runs = [subprocess.Popen(["taskset", "-c", str(cpu), program("penstock-dataplane"), "--speed",
+                              "--json", f"--cipher={cipher}", "--size=1420"],
+                             stdout=subprocess.PIPE) for cpu in cpus]
+    return float(sum(json.loads(run.communicate()[0])["results"][0][f"{way}_pps"]
+                     for run in runs) / 1e6)
+
+
+def _compare_workers(bench: Bench, cipher: str, way: str, command: str, one: Server,
+                     two: Server) -> None:
+    work = f"One tunnel, {CIPHERS[cipher]}, {way}ing, 1420 bytes"
+    alone = "cipher in cache, one core"
+    bench.in_turn(work, "Mpps", {
+        "one worker": partial(one.mpps, command, 2 * SECONDS),
+        "two workers": partial(two.mpps, command, 2 * SECONDS),
+        alone: partial(_cached_mpps, cipher, way, [SUBJECT_CPU]),
+        "cipher in cache, two cores": partial(_cached_mpps, cipher, way, TWO_CPUS)}, repeat=2)
+    bench.target(work, "two workers", 1.7, over="one worker")
+    # All but the cipher stays with the owner. The best samples are the least disturbed.
+    best = {figure.subject: max(figure.samples) for figure in bench.figures if figure.work == work}
+    serial = 1 - best["one worker"] / best[alone]
+    if serial < 0.02:
+        bench.note(f"{work}: the serial share is too small to tell from the noise.")
+        return
+    bench.add(work, "serial share", "% of one worker", 100 * serial)
+    bench.add(work, "ceiling, calculated", "times one worker", 1 / serial)
+
+
+def sharing(bench: Bench, lab: Lab) -> None:
+    """one tunnel on two workers and on one, between ports that pass pointers"""
+    for cipher in CIPHERS:
+        with contextlib.ExitStack() as stack:
+            servers = [Server(stack, lab, TWO_CPUS[:count], 1, cipher, LONG_TRAIN)
+                       for count in (1, 2)]
+            for way, verb, _ in WAYS:
+                _compare_workers(bench, cipher, way, f"{verb} size=1420", *servers)
+            for server in servers:
+                server.daemon.stop()

@@ -150,11 +150,34 @@ static void a_mapped_ipv6_address_cannot_pass_for_ipv4(void **state)
     assert_false(ip_header_is_sound(path.ip, 58));
 }
 
+// Words of all ones make every carry that the quick sum has to keep.
+static void the_quick_header_check_agrees_with_the_plain_sum(void **state)
+{
+    for (unsigned ones = 0; ones < 1 << 9; ones++) {
+        uint8_t ip[SIZE_IP4] = {IP4_NO_OPTIONS};
+
+        for (unsigned at = 2; at < SIZE_IP4; at++)
+            ip[at] = ones >> (at / 2 - 1) & 1 ? 0xff : (uint8_t)(at * ones % 3);
+        store_be16(ip + AT_IP4_CHECKSUM, 0);
+
+        uint16_t sum = checksum_finish(checksum_sum(ip, SIZE_IP4));
+
+        memcpy(ip + AT_IP4_CHECKSUM, &sum, sizeof(sum));
+        assert_true(checksum_ip4_holds(ip));
+        for (unsigned bit = 0; bit < 8 * SIZE_IP4; bit++) {
+            ip[bit / 8] ^= 1 << bit % 8;
+            assert_false(checksum_ip4_holds(ip));
+            ip[bit / 8] ^= 1 << bit % 8;
+        }
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_built_frame_parses_and_matches_only_its_receiver),
         cmocka_unit_test(the_ipv4_checksum_holds_for_every_length),
+        cmocka_unit_test(the_quick_header_check_agrees_with_the_plain_sum),
         cmocka_unit_test(headers_have_the_style_that_the_kernel_gave),
         cmocka_unit_test(a_udp_checksum_catches_any_flipped_bit),
         cmocka_unit_test(fragments_fit_the_path_and_cover_the_datagram),

@@ -92,7 +92,8 @@ static bool apply_special(struct worker *worker, const struct peer *peer, struct
 }
 
 static ALWAYS_INLINE void deliver(struct worker *worker, const struct peer *peer,
-                                  struct rte_mbuf *mbuf, uint32_t wire_size)
+                                  struct peer_counters *counters, struct rte_mbuf *mbuf,
+                                  uint32_t wire_size)
 {
     if (unlikely(!peer->plain) &&
         (peer->settings.format.framing || peer->settings.format.fragment)) {
@@ -102,7 +103,7 @@ static ALWAYS_INLINE void deliver(struct worker *worker, const struct peer *peer
     }
     if (take_message(worker, peer, mbuf, wire_size))
         return;
-    counter_add(&peer_counters(peer)->received.inner_bytes, mbuf->data_len);
+    counter_add(&counters->received.inner_bytes, mbuf->data_len);
     worker_capture(worker, CAPTURE_INNER, false, 0, &mbuf, 1);
     if (unlikely(!peer->plain) && !apply_special(worker, peer, mbuf))
         return;
@@ -116,7 +117,7 @@ static ALWAYS_INLINE void deliver(struct worker *worker, const struct peer *peer
 void inbound_opened(struct worker *worker, const struct peer *peer, struct rte_mbuf *mbuf,
                     uint32_t wire_size)
 {
-    deliver(worker, peer, mbuf, wire_size);
+    deliver(worker, peer, peer_counters(peer), mbuf, wire_size);
 }
 
 void inbound_deliver(struct worker *worker, struct cipher_batch *batch)
@@ -147,7 +148,7 @@ void inbound_deliver(struct worker *worker, struct cipher_batch *batch)
             mbuf->hash.usr = batch->notes[i].size;
             send_to_main(worker, item_for_peer(ITEM_FLOAT, peer, mbuf));
         } else {
-            deliver(worker, peer, mbuf, batch->notes[i].size);
+            deliver(worker, peer, counters, mbuf, batch->notes[i].size);
         }
     }
 }
@@ -159,6 +160,7 @@ void inbound_flush(struct worker *worker)
     if (batch->count == 0)
         return;
     worker->ciphered += batch->count;
+    batch_prefetch_counters(batch, offsetof(struct peer_counters, received));
     if (unlikely(worker->offering)) {
         convoy_submit(worker->convoy, CONVOY_OPEN, batch);
         return;

@@ -37,5 +37,4 @@ static inline void inbound_packet(struct worker *worker, const struct peer *peer
     at = batch_add(batch, peer, peer->keys[which], mbuf);
     batch->notes[at].size = mbuf->data_len;
     batch->notes[at].stray = stray;
-    __builtin_prefetch(&peer_counters(peer)->received, 1);
 }

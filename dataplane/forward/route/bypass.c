@@ -67,7 +67,7 @@ struct bypass *bypass_new(const struct bypass_rule *rules, unsigned count)
 }
 
 // Takes the address as it stands in the header.
-static inline bool rule_holds(const struct lan_rule *rule, bool ipv6, const uint8_t *address)
+static ALWAYS_INLINE bool rule_holds(const struct lan_rule *rule, bool ipv6, const uint8_t *address)
 {
     uint64_t words[2];
     uint32_t word;
@@ -93,19 +93,18 @@ static inline bool is_routable_v6(const uint8_t *address)
     return load_be16(address) != 0 && load_be16(address) < 0xfe80;
 }
 
-static inline bool is_simple_to_forward(const uint8_t *ip)
+static ALWAYS_INLINE bool is_simple_to_forward(const uint8_t *ip, bool ipv6)
 {
-    if (ip_header_is_v6(ip))
+    if (ipv6)
         return ip[AT_IP6_HOPS] > 1 && ip[AT_IP6_PROTOCOL] != IPPROTO_HOPOPTS &&
                is_routable_v6(ip + AT_IP6_SOURCE) && is_routable_v6(ip + AT_IP6_DESTINATION);
     return ip[0] == IP4_NO_OPTIONS && ip[AT_IP4_TTL] > 1 && is_routable_v4(ip + AT_IP4_SOURCE) &&
-           is_routable_v4(ip + AT_IP4_DESTINATION) &&
-           checksum_fold(checksum_sum_words(ip, SIZE_IP4)) == 0xffff;
+           is_routable_v4(ip + AT_IP4_DESTINATION) && checksum_ip4_holds(ip);
 }
 
-static inline void lower_ttl(uint8_t *ip)
+static ALWAYS_INLINE void lower_ttl(uint8_t *ip, bool ipv6)
 {
-    if (ip_header_is_v6(ip)) {
+    if (ipv6) {
         ip[AT_IP6_HOPS]--;
     } else {
         uint32_t sum = load_be16(ip + AT_IP4_CHECKSUM) + 0x100U;
@@ -115,11 +114,9 @@ static inline void lower_ttl(uint8_t *ip)
     }
 }
 
-static inline bool comes_from_lan(const struct bypass *bypass, unsigned port, const uint8_t *mac,
-                                  const struct frame *frame)
+static ALWAYS_INLINE bool comes_from_lan(const struct bypass *bypass, unsigned port,
+                                         const uint8_t *mac, const struct frame *frame, bool ipv6)
 {
-    bool ipv6 = ip_header_is_v6(frame->ip);
-
     for (const struct lan_rule *rule = bypass->rules; rule < bypass->rules + bypass->lan_count;
          rule++)
         if (rule->given.port == port && rule->given.vlan == frame->vlan &&
@@ -130,33 +127,39 @@ static inline bool comes_from_lan(const struct bypass *bypass, unsigned port, co
 }
 
 // The first of some rules that holds the packet's destination, or NULL.
-static inline const struct lan_rule *rule_for(const struct lan_rule *rules, unsigned count,
-                                              const uint8_t *ip)
+static ALWAYS_INLINE const struct lan_rule *rule_for(const struct lan_rule *rules, unsigned count,
+                                                     const uint8_t *ip, bool ipv6)
 {
-    bool ipv6 = ip_header_is_v6(ip);
-
     for (unsigned i = 0; i < count; i++)
         if (rule_holds(&rules[i], ipv6, ip + (ipv6 ? AT_IP6_DESTINATION : AT_IP4_DESTINATION)))
             return &rules[i];
     return NULL;
 }
 
-bool bypass_from_lan(const struct worker *worker, unsigned port, struct rte_mbuf *mbuf,
-                     const struct frame *frame)
+static ALWAYS_INLINE bool from_lan(const struct worker *worker, unsigned port,
+                                   struct rte_mbuf *mbuf, const struct frame *frame, bool ipv6)
 {
     const struct bypass *bypass = worker->devices->bypass;
     const struct lan_rule *rule;
+    uint8_t *ip = frame->ip;
 
     if (frame->length > worker->devices->host_mtu ||
-        !comes_from_lan(bypass, port, packet_data(mbuf), frame))
+        !comes_from_lan(bypass, port, packet_data(mbuf), frame, ipv6))
         return false;
-    rule =
-        rule_for(bypass->rules + bypass->lan_count, bypass->count - bypass->lan_count, frame->ip);
-    if (!rule || rule->given.kind != BYPASS_TUNNEL || !is_simple_to_forward(frame->ip))
+    rule = rule_for(bypass->rules + bypass->lan_count, bypass->count - bypass->lan_count, ip, ipv6);
+    if (!rule || rule->given.kind != BYPASS_TUNNEL || !is_simple_to_forward(ip, ipv6))
         return false;
-    lower_ttl(frame->ip);
-    packet_place(mbuf, frame->ip, frame->length);
+    packet_place(mbuf, ip, frame->length);
+    lower_ttl(ip, ipv6);
     return true;
+}
+
+// Each family gets code of its own.
+bool bypass_from_lan(const struct worker *worker, unsigned port, struct rte_mbuf *mbuf,
+                     const struct frame *frame)
+{
+    return ip_header_is_v6(frame->ip) ? from_lan(worker, port, mbuf, frame, true)
+                                      : from_lan(worker, port, mbuf, frame, false);
 }
 
 // The requests are limited both for each address and in all, since a client picks the addresses.
@@ -176,7 +179,7 @@ static void request_hop(struct worker *worker, const struct ip_addr *destination
 static __attribute__((noinline)) void find_hop(struct worker *worker, const uint8_t *ip)
 {
     const struct bypass *bypass = worker->devices->bypass;
-    bool on_lan = rule_for(bypass->rules, bypass->lan_count, ip);
+    bool on_lan = rule_for(bypass->rules, bypass->lan_count, ip, ip_header_is_v6(ip));
     struct memo *hop = &worker->hop;
 
     hop->key = ip_header_destination(ip);
@@ -186,20 +189,27 @@ static __attribute__((noinline)) void find_hop(struct worker *worker, const uint
         request_hop(worker, &hop->key);
 }
 
-bool bypass_to_lan(struct worker *worker, struct rte_mbuf *mbuf)
+static ALWAYS_INLINE bool to_lan(struct worker *worker, struct rte_mbuf *mbuf, uint8_t *ip,
+                                 bool ipv6)
 {
-    uint8_t *ip = packet_data(mbuf);
     unsigned length = ip_header_total(ip);
     const struct link_header *link;
 
     if (unlikely(!worker->hop.valid || !ip_header_is_for(ip, &worker->hop.key)))
         find_hop(worker, ip);
     link = (const struct link_header *)worker->hop.value;
-    if (!link || length != mbuf->data_len || length > link->mtu || !is_simple_to_forward(ip))
+    if (!link || length != mbuf->data_len || length > link->mtu || !is_simple_to_forward(ip, ipv6))
         return false;
-    lower_ttl(ip);
-    packet_place(mbuf, link_header_prepend(link, ip), link->size + length);
-    mbuf->ol_flags = 0;
+    packet_reset(mbuf, mbuf->data_off - link->size, link->size + length);
+    lower_ttl(ip, ipv6);
+    link_header_prepend(link, ip);
     egress_port(worker, link->port, WAY_BYPASS, mbuf);
     return true;
+}
+
+bool bypass_to_lan(struct worker *worker, struct rte_mbuf *mbuf)
+{
+    uint8_t *ip = packet_data(mbuf);
+
+    return ip_header_is_v6(ip) ? to_lan(worker, mbuf, ip, true) : to_lan(worker, mbuf, ip, false);
 }

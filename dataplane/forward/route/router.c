@@ -56,15 +56,54 @@ static void to_only_peer(struct worker *worker, struct rte_mbuf *const *mbufs, u
     }
 }
 
+// Gives each packet the peer whose own IPv4 address it is for, or else any peer or none.
+static void guess_peers(const uint8_t *const *ips, unsigned count, const struct peer **peers)
+{
+    uint32_t slots[TABLE_BULK];
+
+    for (unsigned i = 0; i < count; i++)
+        slots[i] = load_be32(ips[i] + AT_IP4_DESTINATION);
+    routes_guess(dataplane.routes, slots, count);
+    for (unsigned i = 0; i < count; i++) {
+        peers[i] = peer_in_slot(slots[i]);
+        if (likely(peers[i]))
+            peer_prefetch(peers[i]);
+    }
+}
+
+// Asks the routes about the packets whose indexes are in `wanted`.
+static void look_up_peers(const uint8_t *const *ips, const uint8_t *wanted, unsigned count,
+                          const struct peer **peers)
+{
+    uint8_t runs[TABLE_BULK]; // for each of those, its index in the two below
+    struct ip_addr destinations[TABLE_BULK];
+    uintptr_t owners[TABLE_BULK];
+    unsigned distinct = 0;
+
+    for (unsigned i = 0; i < count; i++) {
+        if (distinct == 0 || !ip_header_is_for(ips[wanted[i]], &destinations[distinct - 1]))
+            destinations[distinct++] = ip_header_destination(ips[wanted[i]]);
+        runs[i] = (uint8_t)(distinct - 1);
+    }
+    routes_lookup_bulk(dataplane.routes, destinations, distinct, owners);
+    for (unsigned i = 0; i < distinct; i++) {
+        const struct peer *peer = peer_in_slot((uint32_t)owners[i]);
+
+        if (peer)
+            peer_prefetch(peer);
+    }
+    for (unsigned i = 0; i < count; i++)
+        peers[wanted[i]] = peer_from_handle(owners[runs[i]]);
+}
+
 // In passes, so that with many peers the cache misses of one pass overlap.
 static void to_many_peers(struct worker *worker, struct rte_mbuf *const *mbufs, unsigned count)
 {
     struct rte_mbuf *unicast[TABLE_BULK];
-    uint8_t runs[TABLE_BULK]; // for each of those, its index in the three below
-    struct ip_addr destinations[TABLE_BULK];
-    uintptr_t owners[TABLE_BULK];
+    const uint8_t *ips[TABLE_BULK];
     const struct peer *peers[TABLE_BULK];
-    unsigned kept = 0, distinct = 0;
+    uint8_t wanted[TABLE_BULK];
+    unsigned kept = 0, wanted_count = 0;
 
     for (unsigned i = 0; i < count; i++) {
         const uint8_t *ip = packet_data(mbufs[i]);
@@ -75,31 +114,27 @@ static void to_many_peers(struct worker *worker, struct rte_mbuf *const *mbufs, 
             outbound_flood(worker, NULL, 0, mbufs[i]);
             packet_free(mbufs[i]);
         } else {
-            if (distinct == 0 || !ip_header_is_for(ip, &destinations[distinct - 1]))
-                destinations[distinct++] = ip_header_destination(ip);
-            runs[kept] = (uint8_t)(distinct - 1);
+            ips[kept] = ip;
             unicast[kept++] = mbufs[i];
         }
     }
-    if (distinct == 0)
+    if (kept == 0)
         return;
-    routes_lookup_bulk(dataplane.routes, destinations, distinct, owners);
-    for (unsigned i = 0; i < distinct; i++)
-        __builtin_prefetch(&dataplane.peers[(uint32_t)owners[i]]);
-    for (unsigned i = 0; i < distinct; i++) {
-        peers[i] = owners[i] ? peer_in_slot((uint32_t)owners[i]) : NULL;
-        if (peers[i])
-            peer_prefetch(peers[i]);
-    }
+    guess_peers(ips, kept, peers);
+    for (unsigned i = 0; i < kept; i++)
+        if (!peers[i] || !router_is_own(peers[i], ips[i], false))
+            wanted[wanted_count++] = (uint8_t)i;
+    if (wanted_count)
+        look_up_peers(ips, wanted, wanted_count, peers);
     for (unsigned i = 0; i < kept; i++) {
-        const struct peer *peer = peers[runs[i]];
-
-        if (unlikely(!peer || peer_handle(peer->ref) != owners[runs[i]]))
+        if (unlikely(!peers[i]))
             worker_drop(worker, unicast[i], DROP_NO_ROUTE);
-        else if (outbound_would_loop(peer, packet_data(unicast[i]), unicast[i]->data_len))
+        else if (outbound_would_loop(peers[i], ips[i], unicast[i]->data_len))
             worker_drop(worker, unicast[i], DROP_RECURSIVE);
+        else if (wanted_count)
+            to_client(worker, peers[i], unicast[i]);
         else
-            to_client(worker, peer, unicast[i]);
+            outbound_packet(worker, peers[i], unicast[i]);
     }
 }
 

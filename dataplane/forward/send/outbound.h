@@ -32,7 +32,6 @@ static ALWAYS_INLINE void outbound_queue(struct worker *worker, const struct pee
     at = batch_add(batch, peer, peer->send_key, mbuf);
     batch->notes[at].size = inner_size;
     batch->notes[at].tos = tos;
-    __builtin_prefetch(&peer_counters(peer)->sent, 1);
 }
 
 static inline void clamp_mss(const struct peer *peer, const struct rte_mbuf *mbuf)
