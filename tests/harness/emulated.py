@@ -4,6 +4,7 @@ import contextlib
 import random
 import re
 import socket
+import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -157,8 +158,13 @@ class Rig:
     @contextlib.contextmanager
     def _busy(self, host: Host) -> Iterator[None]:
         """An idle peer has no lease."""
-        pings = self.lab.start(host, "ping", "-qn", "-i", 0.1, "-w", GUEST_PATIENCE, SERVER_INNER)
+        pings = self.lab.start(host, "ping", "-n", "-i", 0.1, "-w", int(GUEST_PATIENCE),
+                               SERVER_INNER)
         try:
+            pings.wait_log("bytes from", 20, PATIENCE)
+            # A worker that no interrupt wakes finds its frames about once a second.
+            waits = [float(ms) for ms in re.findall(r"time=([0-9.]+) ms", pings.log())]
+            assert statistics.median(waits) < 300, waits
             yield
         finally:
             pings.stop()
@@ -190,5 +196,5 @@ class Rig:
                 for (kind, _), count in moved.items())
 
         with self._busy(host):
-            assert any(is_fast() for _ in range(6)), seen
+            assert any(is_fast() for _ in range(6)), "\n".join(map(str, seen))
         assert client.count(READY) == 1

@@ -88,6 +88,7 @@ static void queues_suit_the_driver(void **state)
         {"net_iavf", 24, 24, 16, true},   {"net_ixgbe", 1, 1, 1, true},
         {"net_ixgbe", 24, 24, 16, false}, {"net_vmxnet3", 6, 6, 4, true},
         {"net_bnxt", 2, 2, 2, false},     {"mlx5_pci", 3, 3, 3, true},
+        {"net_e1000_em", 1, 1, 1, false},
     };
 
     for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {

@@ -8,6 +8,8 @@ static const struct quirks table[] = {
     // number, which is the vector of the queue before it.
     {"net_ixgbe", .most_queues = 16, .polled_if_many = true},
     {"net_ixgbe_vf", .power_of_two = true, .lists_groups = true},
+    // The driver never tells an 82574 which vector its queue has, so no interrupt comes.
+    {"net_e1000_em", .polled = true},
     {"net_e1000_igb_vf", .lists_groups = true},
     {"net_i40e", .late_write_back = true},
     {"net_ice", .late_write_back = true},
@@ -16,8 +18,8 @@ static const struct quirks table[] = {
     {"mlx5_pci", .reads_own_events = true, .sets_mtu = true, .bifurcated = true},
     {"mlx5_auxiliary", .reads_own_events = true, .sets_mtu = true, .bifurcated = true},
     {"net_mlx4", .power_of_two = true, .polled = true, .sets_mtu = true, .bifurcated = true},
-    // Chains take a second ring, four times as long. The driver arms a queue with the doorbell of
-    // its oldest chips, whatever the chip.
+    // Chains take a second ring, four times as long. In 22.11 the driver arms a queue with the
+    // doorbell of its oldest chips, whatever the chip.
     {"net_bnxt", .jumbo_descriptors = 256, .polled = true},
     {"net_ena", .sets_mtu = true, .sums_pseudo_header = true},
     {"net_gve", .sets_mtu = true},

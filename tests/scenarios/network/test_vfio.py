@@ -61,7 +61,7 @@ def check_tunnel(lab, host, server):
                    for direction, at_least in (("received", 10), ("sent", 140)))
 
     # An idle peer has no lease.
-    pings = lab.start(host, "ping", "-qn", "-i", 0.05, "-w", GUEST_PATIENCE, SERVER_INNER)
+    pings = lab.start(host, "ping", "-qn", "-i", 0.05, "-w", int(GUEST_PATIENCE), SERVER_INNER)
     wait_for(is_fast, "traffic to take the port", GUEST_PATIENCE)
     pings.stop()
 
@@ -100,7 +100,7 @@ def test_bind_carry_traffic_and_unbind(lab):
     guest.run("/run/busybox httpd -p 8000")
     server = guest.daemon(PENSTOCK.path, server_config(guest, 2)).wait_log()
     assert "hugepages" not in server.log()
-    assert "net_e1000_em, 1 queue(s), receive interrupts, checksums in the device" in server.log()
+    assert "net_e1000_em, 1 queue(s), polled, checksums in the device" in server.log()
     assert "net_virtio, 2 queue(s), receive interrupts" in server.log()
     # Only over IPv6 does the NIC have to fill in the UDP checksum.
     connect(lab, host, server, "2001:db8::1").stop()
