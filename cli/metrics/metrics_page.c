@@ -143,6 +143,53 @@ static void write_outlook(FILE *page, const json_t *status)
             (double)ctl_number(status, "scripts.login_wait_ms") / 1000);
 }
 
+// One series for each DPDK port.
+static void by_port(FILE *page, const char *name, const json_t *ports, const char *key)
+{
+    json_t *port;
+    size_t index;
+
+    json_array_foreach (ports, index, port) {
+        if (!ctl_member(port, key))
+            continue;
+        fprintf(page, "penstock_%s{port=\"", name);
+        write_label(page, ctl_string(port, "name").text);
+        fprintf(page, "\"} %lld\n", ctl_number(port, key));
+    }
+}
+
+static void by_device(FILE *page, const char *name, const json_t *ports, const char *key)
+{
+    json_t *port, *device;
+    size_t i, j;
+
+    json_array_foreach (ports, i, port) {
+        json_array_foreach (ctl_member(port, "devices"), j, device) {
+            fprintf(page, "penstock_%s{port=\"", name);
+            write_label(page, ctl_string(port, "name").text);
+            fputs("\",device=\"", page);
+            write_label(page, ctl_string(device, "name").text);
+            fprintf(page, "\"} %d\n", json_is_true(ctl_member(device, key)));
+        }
+    }
+}
+
+static void write_devices(FILE *page, const json_t *ports)
+{
+    by_device(page, family(page, "port_device_up", "Whether a DPDK device has a link."), ports,
+              "link_up");
+    by_device(page, family(page, "port_device_active", "Whether it carries its port's traffic."),
+              ports, "active");
+    by_port(page, family(page, "port_link_losses_total", "Times that a device lost its link."),
+            ports, "link_losses");
+    by_port(page, family(page, "port_resets_total", "Times that a device was reset or failed."),
+            ports, "resets");
+    by_port(page, family(page, "port_unplugs_total", "Times that a device was unplugged."), ports,
+            "unplugs");
+    by_port(page, family(page, "port_failovers_total", "Times that a bond left a device."), ports,
+            "failovers");
+}
+
 void metrics_page_write(FILE *page, const json_t *status)
 {
     fprintf(page, "penstock_%s{version=\"%s\",role=\"%s\"} 1\n",
@@ -165,6 +212,7 @@ void metrics_page_write(FILE *page, const json_t *status)
     write_traffic(page, status);
     write_cores(page, ctl_member(status, "workers"));
     write_ports(page, ctl_member(status, "ports"));
+    write_devices(page, ctl_member(status, "ports"));
     write_flows(page, ctl_member(status, "flow_offload"));
     by_key(page, family(page, "restarts_total", "Times that a child process was started again."),
            "process", ctl_member(status, "processes"), "restarts");

@@ -128,6 +128,38 @@ static void check_cpu(void)
         fclose(file);
 }
 
+// Returns whether it found anything.
+static bool check_devices(const json_t *port)
+{
+    const json_t *devices = ctl_member(port, "devices");
+    struct ctl_text port_name = ctl_string(port, "name");
+    unsigned before = finding_count;
+    json_t *device;
+    size_t index;
+
+    json_array_foreach (devices, index, device) {
+        struct ctl_text name = ctl_string(device, "name");
+
+        if (!says(device, "state", "running")) {
+            finding("%s: %s is %s", port_name.text, name.text, ctl_string(device, "state").text);
+            if (says(device, "state", "absent"))
+                fix("plug it in; if `penstockctl nics` lists it, run `penstockctl bind %s`",
+                    name.text);
+            else if (says(device, "state", "failed"))
+                fix("see what its driver says in the daemon's log and in `dmesg`");
+            else
+                fix("wait a moment, and look again");
+        } else if (json_array_size(devices) > 1 && !json_is_true(ctl_member(device, "link_up"))) {
+            finding("%s: the link of %s is down", port_name.text, name.text);
+            fix("check the cable and the other end");
+        } else if (says(port, "bond", "lacp") && !json_is_true(ctl_member(device, "active"))) {
+            finding("%s: %s has a link, but LACP has not joined it", port_name.text, name.text);
+            fix("put both links in one LACP group on the switch");
+        }
+    }
+    return finding_count > before;
+}
+
 static void check_ports(const json_t *status)
 {
     json_t *port;
@@ -136,6 +168,8 @@ static void check_ports(const json_t *status)
     json_array_foreach (ctl_member(status, "ports"), index, port) {
         struct ctl_text name = ctl_string(port, "name");
 
+        if (check_devices(port))
+            continue;
         if (!json_is_true(ctl_member(port, "link_up"))) {
             finding("%s: the link is down", name.text);
             fix("check the cable and the other end");

@@ -103,6 +103,22 @@ static void print_workers(const json_t *workers)
     }
 }
 
+static void print_devices(const json_t *port)
+{
+    const json_t *device;
+    size_t i;
+
+    json_array_foreach (ctl_member(port, "devices"), i, device)
+        printf("  %s: %s, link %s%s\n", ctl_string(device, "name").text,
+               ctl_string(device, "state").text,
+               json_is_true(ctl_member(device, "link_up")) ? "up" : "down",
+               json_is_true(ctl_member(device, "active")) ? ", carries traffic" : "");
+    if (json_array_size(ctl_member(port, "devices")))
+        printf("  %lld link losses, %lld resets, %lld unplugs, %lld failovers\n",
+               ctl_number(port, "link_losses"), ctl_number(port, "resets"),
+               ctl_number(port, "unplugs"), ctl_number(port, "failovers"));
+}
+
 static void print_ports(const json_t *ports)
 {
     const json_t *port;
@@ -111,11 +127,13 @@ static void print_ports(const json_t *ports)
     if (json_array_size(ports))
         printf("\n%-15s %-7s %-10s %-5s %6s %5s\n", "PORT", "KIND", "MODE", "LINK", "QUEUES",
                "MTU");
-    json_array_foreach (ports, i, port)
+    json_array_foreach (ports, i, port) {
         printf("%-15s %-7s %-10s %-5s %6lld %5lld\n", ctl_string(port, "name").text,
                ctl_string(port, "kind").text, ctl_string(port, "mode").text,
                json_is_true(json_object_get(port, "link_up")) ? "up" : "down",
                ctl_number(port, "queues"), ctl_number(port, "mtu"));
+        print_devices(port);
+    }
 }
 
 static void print_offload(const json_t *interfaces)

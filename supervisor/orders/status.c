@@ -3,6 +3,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
+#include "supervisor/paths/mirror.h"
 #include "supervisor/paths/offload.h"
 #include "supervisor/paths/paths.h"
 #include "supervisor/scripts/relay.h"
@@ -133,17 +134,45 @@ static void add_counters(json_t *status, const struct supervisor *supervisor)
     json_object_set_new(status, "workers", workers);
 }
 
+static json_t *health_json(const struct port_health *health)
+{
+    static const char *const bonds[] = {
+        [BOND_ACTIVE_BACKUP] = "active-backup", [BOND_LACP] = "lacp"};
+    const struct port_events *events = &health->events;
+    json_t *devices = json_array();
+
+    for (unsigned i = 0; i < health->count; i++) {
+        const struct device_report *report = &health->devices[i].report;
+
+        json_array_append_new(devices,
+                              json_pack("{sosssbsb}", "name", json_text(health->devices[i].name),
+                                        "state", health_condition_name(report->condition),
+                                        "link_up", report->link_up, "active", report->active));
+    }
+    return json_pack("{ss?sosIsIsIsI}", "bond", bonds[health->devices->port->bond], "devices",
+                     devices, "link_losses", (json_int_t)events->link_losses, "resets",
+                     (json_int_t)events->resets, "unplugs", (json_int_t)events->unplugs,
+                     "failovers", (json_int_t)events->failovers);
+}
+
 static json_t *ports_json(const struct paths *paths)
 {
     json_t *ports = json_array();
     struct paths_port_status port;
 
-    for (unsigned i = 0; paths && i < MAX_PORTS; i++)
-        if (paths_port_status(paths, i, &port))
-            json_array_append_new(ports, json_pack("{sisosssssbsisi}", "number", (int)i, "name",
-                                                   json_text(port.name), "kind", port.kind, "mode",
-                                                   port.mode, "link_up", port.link_up, "queues",
-                                                   (int)port.queue_count, "mtu", (int)port.mtu));
+    for (unsigned i = 0; paths && i < MAX_PORTS; i++) {
+        if (!paths_port_status(paths, i, &port))
+            continue;
+
+        const struct port_health *health = mirror_health(paths, i);
+        json_t *one = json_pack("{sisosssssbsisi}", "number", (int)i, "name", json_text(port.name),
+                                "kind", port.kind, "mode", port.mode, "link_up", port.link_up,
+                                "queues", (int)port.queue_count, "mtu", (int)port.mtu);
+
+        if (health)
+            json_object_update_new(one, health_json(health));
+        json_array_append_new(ports, one);
+    }
     return ports;
 }
 
