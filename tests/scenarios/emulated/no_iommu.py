@@ -74,6 +74,11 @@ def test_a_server_with_no_iommu(lab):
     guest.check_traffic(UNIT, SERVER_INNER, "fast")
     guest.ctl("upgrade")
     guest.check_traffic(UNIT, SERVER_INNER, "fast")
+
+    # The daemon binds it again from inside its unit, and in the same mode.
+    guest.run(f"echo 1 >/sys/bus/pci/devices/{BOUND}/remove; echo 1 >/sys/bus/pci/rescan")
+    guest.wait_journal(f"wan0: {BOUND} is back")
+    guest.check_traffic(UNIT, SERVER_INNER, "fast")
     assert client.count(READY) == 1
 
     guest.run(f"systemctl stop {UNIT}")
