@@ -165,6 +165,7 @@ int gather_state(struct codec_memory *memory, struct handed_state *state,
         !gather_store(memory, state, &supervisor->process->store) ||
         !gather_streams(memory, state, &supervisor->peers) ||
         !gather_peers(memory, state, &supervisor->peers) ||
+        !watch_save(memory, &state->logins, &supervisor->process->watch) ||
         !gather_totals(memory, &state->totals, supervisor))
         return -ENOMEM;
     pass_descriptors_on(state);

@@ -355,6 +355,7 @@ static const struct codec_field handover_fields[] = {
     {"streams", CODEC_MESSAGE, LIST(streams, stream_count), .fields = stream_fields},
     {"peers", CODEC_MESSAGE, LIST(peers, peer_count), .fields = peer_fields},
     {"totals", CODEC_MESSAGE, AT(totals), .fields = totals_fields},
+    {"logins", CODEC_MESSAGE, AT(logins), .fields = logins_fields},
     {"scripts", CODEC_MESSAGE, POINTER(scripts), .fields = scripts_fields},
     {"hooks_process", CODEC_MESSAGE, AT(hooks_process), .fields = hooks_process_fields},
     {"dns_process", CODEC_MESSAGE, AT(dns_process), .fields = hooks_process_fields},

@@ -12,6 +12,7 @@
 #include "supervisor/paths/paths.h"
 #include "supervisor/scripts/kept_format.h"
 #include "supervisor/upgrade/state.h"
+#include "supervisor/watch/watch_format.h"
 
 struct handed_config {
     const char *directory;
@@ -109,6 +110,7 @@ struct handed_state {
     struct handed_peer *peers;
     size_t stored_count, stream_count, peer_count;
     struct handed_totals totals;
+    struct kept_logins logins;
     struct kept_scripts *scripts;
     struct child_kept hooks_process, dns_process;
     struct handed_dataplane dataplane;

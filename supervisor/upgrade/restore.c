@@ -135,6 +135,7 @@ int restore_state(struct supervisor *supervisor, const struct handed_state *stat
     peers->last_stream = state->last_stream;
     supervisor->dataplane.keys_sealed = state->keys_sealed;
     supervisor->process->drain = state->drain;
+    watch_restore(&supervisor->process->watch, &state->logins);
     supervisor->sockets = state->sockets;
     for (unsigned i = 0; i < state->more_socket_count; i++)
         supervisor->more_sockets[i] = state->more_sockets[i];

@@ -411,6 +411,33 @@ static void check_listeners_and_tables(const struct handed_state *it, bool known
     assert_int_equal(it->device.routes.pin.table, known ? 703 : 0);
 }
 
+static void check_logins(const struct kept_logins *it, bool known)
+{
+    const struct visit *visit = it->visits;
+
+    assert_int_equal(it->totals.refused[REASON_WRONG_KEY], known ? 801 : 0);
+    assert_int_equal(it->totals.by_time[0], known ? 802 : 0);
+    assert_int_equal(it->totals.time_ms, known ? 803 : 0);
+    assert_int_equal(it->visit_count, known);
+    if (!known)
+        return;
+    assert_int_equal(visit->facts.kind, VISIT_DEPARTURE);
+    assert_int_equal(visit->facts.reason, REASON_INTERNAL);
+    assert_int_equal(visit->facts.proofs, PROOF_ADDRESS | PROOF_USERNAME);
+    assert_memory_equal(&visit->facts.remote.addr, "remote address 1", 16);
+    assert_int_equal(visit->facts.remote.port, 804);
+    assert_memory_equal(&visit->facts.address4, "tunnel address 4", 16);
+    assert_memory_equal(&visit->facts.address6, "tunnel address 6", 16);
+    assert_int_equal(visit->facts.duration_ms, 806);
+    assert_string_equal(visit->common_name, "name 807");
+    assert_string_equal(visit->username, "user 808");
+    assert_string_equal(visit->detail, "detail 809");
+    assert_int_equal(visit->time, 810);
+    assert_int_equal(visit->first_time, 811);
+    assert_int_equal(visit->repeats, 812);
+    assert_int_equal(visit->shelf, SHELF_ISSUED);
+}
+
 static void test_handover_samples_load_whole(void **state)
 {
     for (int version = 1; version <= NEWEST_SAMPLE; version++) {
@@ -423,6 +450,7 @@ static void test_handover_samples_load_whole(void **state)
         assert_int_equal(it->paths.ports[0].events.unplugs, version >= 2 ? 2803 : 0);
         assert_int_equal(it->paths.ports[0].events.failovers, version >= 2 ? 2804 : 0);
         check_listeners_and_tables(it, version >= 2);
+        check_logins(&it->logins, version >= 2);
         assert_int_equal(it->slots, version >= 2 ? 2901 : 0);
         assert_int_equal(it->dns_process.pid, version >= 2 ? 3001 : 0);
         assert_int_equal(it->dns_process.channel, version >= 2 ? 3002 : -1);

@@ -132,6 +132,7 @@ tls-version-min 1.3
     before = server.status()["logins"], visits(server, "192.0.2.2")
     server.kill_child("control")
     server.wait_log("carries on with 2 clients")
+    server.ctl("upgrade")
     assert (server.status()["logins"], visits(server, "192.0.2.2")) == before
     assert server.status()["pool"] == {"size": 2, "used": 2}
 
