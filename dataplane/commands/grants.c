@@ -230,9 +230,12 @@ static void take_answer(const struct msg_flow_answer *answer, uint32_t now_ms)
     struct grant_record *record = &records[answer->id % FLOWS_MAX];
     struct known_flow *flow = &flows.table.flows[answer->id % FLOWS_MAX];
     bool granted = answer->ifindex && answer->in.entrance - 1U < MAX_PORTS;
+    uint32_t until_ms;
 
     if (record->serial != answer->serial || !record->asking)
         return;
+    if (granted && !(record->granted && flow_grant_holds(&flows, flow, now_ms, &until_ms)))
+        flow->spell++;
     open_questions[!record->epoch]--;
     record->asking = false;
     record->epoch = epoch;

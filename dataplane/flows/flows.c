@@ -56,13 +56,11 @@ void flows_prompt(struct flows *flows, struct worker *worker, struct known_flow 
 bool flow_is_granted(struct flows *flows, struct worker *worker, struct known_flow *flow,
                      uint32_t *until_ms)
 {
-    uint32_t epoch = flow->epoch, now_ms = (uint32_t)worker->now_ms;
-    uint64_t terms = flows->terms[epoch % FLOW_EPOCHS];
+    uint32_t now_ms = (uint32_t)worker->now_ms;
 
     if (time_before(flow->used_ms + USED_STEP_MS, now_ms))
         atomic_store_explicit(&flow->used_ms, now_ms, memory_order_relaxed);
-    *until_ms = time_first((uint32_t)terms, flow->granted_ms);
-    if (epoch && terms >> 32 == epoch && time_before(now_ms, *until_ms))
+    if (flow_grant_holds(flows, flow, now_ms, until_ms))
         return worker->devices->hold == HOLD_NOTHING;
     flows_prompt(flows, worker, flow);
     return false;

@@ -62,6 +62,31 @@ void flows_prompt(struct flows *flows, struct worker *worker, struct known_flow 
 bool flow_is_granted(struct flows *flows, struct worker *worker, struct known_flow *flow,
                      uint32_t *until_ms);
 
+// Whether the supervisor's latest grant still holds. It ends at `*until_ms`.
+static inline bool flow_grant_holds(const struct flows *flows, const struct known_flow *flow,
+                                    uint32_t now_ms, uint32_t *until_ms)
+{
+    uint32_t epoch = flow->epoch;
+    uint64_t terms = flows->terms[epoch % FLOW_EPOCHS];
+
+    *until_ms = time_first((uint32_t)terms, flow->granted_ms);
+    return epoch && terms >> 32 == epoch && time_before(now_ms, *until_ms);
+}
+
+// Call it after flow_is_granted(). A lease does not outlast a gap between grants, in which the
+// kernel took packets that only a new sample keeps from being overtaken.
+static inline bool flow_is_leased(struct known_flow *flow, enum flow_direction direction,
+                                  uint32_t now_ms)
+{
+    struct flow_lease *lease = &flow->leases[direction];
+    uint8_t spell = flow->spell;
+
+    if (flow->leased_in[direction] != spell)
+        lease->until_ms = time_first(lease->until_ms, now_ms);
+    flow->leased_in[direction] = spell;
+    return time_before(now_ms, lease->until_ms);
+}
+
 static inline bool flow_fits(const struct known_flow *flow, enum flow_direction direction,
                              const struct flow_packet *packet)
 {

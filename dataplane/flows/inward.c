@@ -148,7 +148,7 @@ static void judge(struct flows *flows, struct worker *worker, struct known_flow 
     uint32_t now_ms = (uint32_t)worker->now_ms, way = way_of(flows, mbuf), granted_ms;
     bool granted = flow_is_granted(flows, worker, flow, &granted_ms);
     bool fits = granted && flow_fits(flow, FLOW_IN, packet);
-    bool leased = time_before(now_ms, lease->until_ms), signals = packet->signals;
+    bool leased = flow_is_leased(flow, FLOW_IN, now_ms), signals = packet->signals;
 
     if (wait_for_sample(flows, worker, flow, mbuf))
         return;

@@ -91,9 +91,12 @@ static __attribute__((noinline)) void judge(struct flows *flows, struct worker *
 {
     const struct flow_lease *lease = &flow->leases[FLOW_OUT];
     uint32_t now_ms = (uint32_t)worker->now_ms, granted_ms, due_ms;
-    bool was_leased = time_before(now_ms, lease->until_ms);
+    bool granted = flow_is_granted(flows, worker, flow, &granted_ms);
+    bool was_leased = flow_is_leased(flow, FLOW_OUT, now_ms);
 
-    if (!flow_is_granted(flows, worker, flow, &granted_ms)) {
+    if (!granted) {
+        if (was_leased)
+            egress_flush_port(worker);
         egress_host(worker, mbuf);
         return;
     }

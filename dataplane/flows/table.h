@@ -46,10 +46,12 @@ struct known_flow {
     _Atomic uint32_t copies[2]; // the marks of incoming packets that the kernel has too, or 0
     uint32_t copied_ms[2];      // the first is the later
     _Atomic uint32_t used_ms;   // to within a lease
+    uint8_t leased_in[2];       // the spell to which each lease belongs
     // Written by the main thread.
+    _Atomic uint8_t spell;  // counts the grants that followed a time without one
+    atomic_bool may_prompt; // a worker clears it when it has the main thread ask again
     _Atomic uint32_t epoch, granted_ms; // the grant's, or 0; and its end
     uint32_t ifindex;
-    atomic_bool may_prompt; // a worker clears it when it has the main thread ask again
 };
 
 static_assert(sizeof(struct known_flow) == 3 * CACHE_LINE, "the manual gives the table's size");

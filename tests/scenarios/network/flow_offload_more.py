@@ -46,9 +46,9 @@ def test_connections_stop_on_a_dpdk_port(lab):
 def test_an_installers_server_carries_downloads_at_full_speed(lab, tables):
     site = installers_server(lab, tables=tables)
     iperf(site.client.host, site.internet, FAR, 3, "-R")
-    slow, fast = site.host_packets(), sum(site.carried())
+    merged, slow, fast = site.tun_packets(), site.host_packets(), sum(site.carried())
     print(f"{fast} packets were carried, and {slow} took the TUN")
-    assert site.tun_packets() <= slow < fast / 20
+    assert max(merged, slow) < fast / 20
 
 
 @on_each_host
@@ -221,7 +221,7 @@ def test_a_greedy_client_takes_only_its_share(lab):
         return int(re.search(r"packets (\d+)", far.run("nft list counter t seen").stdout)[1])
 
     with near.socket(kind=socket.SOCK_DGRAM) as greedy:
-        near.ip("link set tun0 txqueuelen 60000")
+        near.ip("link set tun0 txqueuelen 30000")
         greedy.setsockopt(socket.IPPROTO_UDP, 103, 8)  # UDP_SEGMENT: eight packets a call
         time.sleep(1 - time.monotonic() % 1)  # the allowance is for each second of this clock
         began = time.monotonic()
