@@ -17,7 +17,7 @@ from .results import Bench
 CLIENTS, FLOWS = 500, 10_000
 OFFLOAD, BYPASS, WITHOUT = "flow-offload", "bypass, with no NAT", "Penstock without it"
 TIMED_SECONDS = 1.6  # so that a sample of every flow is in the figure
-KERNEL_SECONDS = 0.4
+KERNEL_SECONDS, FLOOD_RATE = 0.25, 2_000_000
 KERNEL_TRAIN = 448  # which the TUN's queue holds
 MASQUERADE = """
     table ip nat { chain out { type nat hook postrouting priority 100
@@ -76,8 +76,18 @@ def _fast_mpps(server: Daemon, generator: Generator, command: str) -> float:
 
 
 def _kernel_mpps(generator: Generator, command: str) -> float:
-    """Under more than it can take, since the kernel's queues are shorter than a train."""
-    return float(generator.ask(f"{command} seconds={KERNEL_SECONDS}")["received_pps"] / 1e6)
+    """The best of several steady rates, since the kernel's queues are shorter than a train.
+
+    A flood alone would understate it: the work on each packet that is then dropped is lost.
+    """
+    def delivered(rate: float) -> float:
+        return float(generator.ask(
+            f"{command} seconds={KERNEL_SECONDS} rate={rate:.0f}")["received_pps"])
+
+    best = delivered(FLOOD_RATE)
+    while (rate := delivered(max(best, 10_000) * 1.25)) > best * 1.05:
+        best = rate
+    return max(best, rate) / 1e6
 
 
 def flows(bench: Bench, lab: Lab) -> None:
