@@ -11,6 +11,7 @@
 #define FLOW_RETRY_MS 300 // before a sample that has not been seen is followed by another
 #define FLOW_TALLIES (1U << 18)
 #define FLOWS_WAITING 2048
+#define FLOWS_OPENED 64
 
 // A peer's part of the table, by slot.
 struct flow_share {
@@ -25,8 +26,22 @@ struct waiting_frame {
     uint32_t id, since_ms;
 };
 
+// A packet on its way to the table.
+struct arrival {
+    struct flow_packet packet; // its `ip` is NULL if no flow has such packets
+    uint64_t hash;
+};
+
+struct opened_packet {
+    struct arrival arrival;
+    struct rte_mbuf *mbuf;
+    uintptr_t sender; // a peer_handle()
+};
+
 // One worker's own.
 struct flow_work {
+    unsigned opened_count;
+    struct opened_packet opened[FLOWS_OPENED];
     // Recent packets of unknown connections, by hash: the time in the upper byte, and a count.
     uint16_t tallies[FLOW_TALLIES];
     unsigned waiting_count;
@@ -49,6 +64,12 @@ extern struct flows *_Atomic dataplane_flows;
 static inline struct flows *flows_in_use(void)
 {
     return atomic_load_explicit(&dataplane_flows, memory_order_acquire);
+}
+
+static inline struct known_flow *flow_of(const struct flows *flows, const struct arrival *arrival)
+{
+    return arrival->packet.ip ? flow_find(&flows->table, &arrival->packet.tuple, arrival->hash)
+                              : NULL;
 }
 
 // The peer to which a connection belongs, or NULL.

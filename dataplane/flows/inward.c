@@ -9,12 +9,6 @@
 #define WAIT_MS 100  // for the first sample
 #define COPY_MS 5000 // after which a copy has surely been dropped
 
-// A frame from a port.
-struct arrival {
-    struct flow_packet packet; // with its entrance; `ip` is NULL if no flow has such packets
-    uint64_t hash;
-};
-
 static ALWAYS_INLINE void read_frame(const struct flows *flows, unsigned port,
                                      const struct rte_mbuf *mbuf, struct arrival *arrival)
 {
@@ -22,19 +16,11 @@ static ALWAYS_INLINE void read_frame(const struct flows *flows, unsigned port,
     struct frame frame;
 
     if (!frame_parse(packet_data(mbuf), mbuf->data_len, &frame) ||
-        !flow_parse(frame.ip, frame.length, packet)) {
+        !flow_parse_from((uint8_t)(port + 1), frame.vlan, frame.ip, frame.length, packet)) {
         packet->ip = NULL;
         return;
     }
-    packet->tuple.entrance = (uint8_t)(port + 1);
-    packet->tuple.vlan = frame.vlan;
     arrival->hash = flow_hash(&flows->table, &packet->tuple);
-}
-
-static inline struct known_flow *flow_of(const struct flows *flows, const struct arrival *arrival)
-{
-    return arrival->packet.ip ? flow_find(&flows->table, &arrival->packet.tuple, arrival->hash)
-                              : NULL;
 }
 
 // The kernel may accept a flow from one router, and not from another.
@@ -188,23 +174,24 @@ static void take_again(struct flows *flows, struct worker *worker, struct rte_mb
     take_slowly(flows, worker, flow_of(flows, &arrival), &arrival.packet, mbuf);
 }
 
-// In passes, so that with many flows the cache misses of one pass overlap.
-static void read_frames(const struct flows *flows, unsigned port, struct rte_mbuf *const *mbufs,
-                        unsigned count, struct arrival *arrivals)
+// In passes, so that with many flows and peers the cache misses of one pass overlap.
+static void find_flows(const struct flows *flows, unsigned port, struct rte_mbuf *const *mbufs,
+                       unsigned count, struct arrival *arrivals, struct known_flow **found)
 {
-    const struct flow_table *table = &flows->table;
-
     for (unsigned i = 0; i < count; i++) {
         arrivals[i].hash = 0;
         read_frame(flows, port, mbufs[i], &arrivals[i]);
-        __builtin_prefetch((const void *)flow_bucket(table, arrivals[i].hash));
+        flow_prefetch_bucket(&flows->table, arrivals[i].hash);
     }
+    for (unsigned i = 0; i < count; i++)
+        flow_prefetch(&flows->table, arrivals[i].hash);
     for (unsigned i = 0; i < count; i++) {
-        uint32_t place =
-            atomic_load_explicit(flow_bucket(table, arrivals[i].hash), memory_order_relaxed);
+        const struct peer *owner;
 
-        __builtin_prefetch(&table->flows[place / 2].out);
-        __builtin_prefetch(&table->flows[place / 2].in);
+        found[i] = flow_of(flows, &arrivals[i]);
+        owner = found[i] ? peer_in_slot((uint32_t)found[i]->owner) : NULL;
+        if (owner)
+            peer_prefetch(owner);
     }
 }
 
@@ -212,15 +199,16 @@ unsigned flows_from_port(struct flows *flows, struct worker *worker, unsigned po
                          struct rte_mbuf **mbufs, unsigned count)
 {
     struct arrival arrivals[TABLE_BULK];
+    struct known_flow *found[TABLE_BULK];
     struct rte_mbuf *carried[TABLE_BULK];
     unsigned left = 0, carried_count = 0;
 
     if (flows->doors[port] < 0)
         return count;
-    read_frames(flows, port, mbufs, count, arrivals);
+    find_flows(flows, port, mbufs, count, arrivals, found);
     for (unsigned i = 0; i < count; i++) {
         const struct flow_packet *packet = &arrivals[i].packet;
-        struct known_flow *flow = flow_of(flows, &arrivals[i]);
+        struct known_flow *flow = found[i];
         struct rte_mbuf *mbuf = mbufs[i];
 
         // The XDP program may know of a flow a little sooner, and a little longer.

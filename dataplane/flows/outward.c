@@ -118,23 +118,49 @@ static __attribute__((noinline)) void judge(struct flows *flows, struct worker *
     }
 }
 
+static ALWAYS_INLINE void forward(struct flows *flows, struct worker *worker,
+                                  const struct opened_packet *opened)
+{
+    const struct flow_packet *packet = &opened->arrival.packet;
+    struct known_flow *flow = flow_of(flows, &opened->arrival);
+
+    if (!flow && packet->ip && packet->plain)
+        flows_tally(flows, worker, &packet->tuple, opened->arrival.hash);
+    if (!flow || flow->owner != opened->sender)
+        egress_host(worker, opened->mbuf);
+    else if (likely(flow_is_open(worker, &flow->out) && flow_fits(flow, FLOW_OUT, packet)))
+        carry(worker, flow, packet, opened->mbuf);
+    else
+        judge(flows, worker, flow, packet, opened->mbuf);
+}
+
+void flows_forward_opened(struct flows *flows, struct worker *worker)
+{
+    struct flow_work *work = &flows->work[worker->index];
+    unsigned count = work->opened_count;
+
+    work->opened_count = 0;
+    for (unsigned i = 0; i < count; i++)
+        flow_prefetch(&flows->table, work->opened[i].arrival.hash);
+    for (unsigned i = 0; i < count; i++)
+        forward(flows, worker, &work->opened[i]);
+}
+
 void flows_from_peer(struct flows *flows, struct worker *worker, const struct peer *peer,
                      struct rte_mbuf *mbuf)
 {
-    struct flow_packet packet;
-    struct known_flow *flow = NULL;
+    struct flow_work *work = &flows->work[worker->index];
+    struct opened_packet *opened = &work->opened[work->opened_count++];
+    struct arrival *arrival = &opened->arrival;
 
-    if (flow_parse(packet_data(mbuf), mbuf->data_len, &packet)) {
-        uint64_t hash = flow_hash(&flows->table, &packet.tuple);
-
-        flow = flow_find(&flows->table, &packet.tuple, hash);
-        if (!flow && packet.plain)
-            flows_tally(flows, worker, &packet.tuple, hash);
+    opened->mbuf = mbuf;
+    opened->sender = peer_handle(peer->ref);
+    if (flow_parse(packet_data(mbuf), mbuf->data_len, &arrival->packet)) {
+        arrival->hash = flow_hash(&flows->table, &arrival->packet.tuple);
+        flow_prefetch_bucket(&flows->table, arrival->hash);
+    } else {
+        arrival->packet.ip = NULL;
     }
-    if (!flow || flow->owner != peer_handle(peer->ref))
-        egress_host(worker, mbuf);
-    else if (likely(flow_is_open(worker, &flow->out) && flow_fits(flow, FLOW_OUT, &packet)))
-        carry(worker, flow, &packet, mbuf);
-    else
-        judge(flows, worker, flow, &packet, mbuf);
+    if (work->opened_count == FLOWS_OPENED)
+        flows_forward_opened(flows, worker);
 }

@@ -7,7 +7,7 @@
 #define FLAG_RST 0x04
 
 struct flow_packet {
-    struct flow_tuple tuple; // with no entrance
+    struct flow_tuple tuple;
     uint8_t *ip, *transport;
     uint32_t length;
     bool plain;   // a router need only translate it, and lower its TTL
@@ -26,7 +26,8 @@ static inline bool flow_is_tcp(const struct flow_packet *packet)
 
 // Takes a sound header and `length` bytes. Returns false unless they are exactly one TCP segment or
 // UDP datagram, with no IP options or extension headers.
-static ALWAYS_INLINE bool flow_parse(uint8_t *ip, unsigned length, struct flow_packet *packet)
+static ALWAYS_INLINE bool flow_parse_from(uint8_t entrance, uint16_t vlan, uint8_t *ip,
+                                          unsigned length, struct flow_packet *packet)
 {
     bool ipv6 = ip_header_is_v6(ip);
     unsigned header = ipv6 ? SIZE_IP6 : SIZE_IP4;
@@ -43,7 +44,7 @@ static ALWAYS_INLINE bool flow_parse(uint8_t *ip, unsigned length, struct flow_p
         return false;
     // The last word is stored whole, because the hash reads it so.
     memcpy(&ports, transport, sizeof(ports));
-    rest = ports | (uint64_t)protocol << 32;
+    rest = ports | (uint64_t)protocol << 32 | (uint64_t)entrance << 40 | (uint64_t)vlan << 48;
     memcpy(packet->tuple.source, &source, sizeof(source));
     memcpy(packet->tuple.destination, &destination, sizeof(destination));
     memcpy((char *)&packet->tuple + offsetof(struct flow_tuple, source_port), &rest, sizeof(rest));
@@ -62,6 +63,12 @@ static ALWAYS_INLINE bool flow_parse(uint8_t *ip, unsigned length, struct flow_p
                      headers_tcp_size(transport) >= SIZE_TCP &&
                      headers_tcp_size(transport) <= length - header;
     return true;
+}
+
+// For a packet from the tunnel.
+static ALWAYS_INLINE bool flow_parse(uint8_t *ip, unsigned length, struct flow_packet *packet)
+{
+    return flow_parse_from(0, 0, ip, length, packet);
 }
 
 static inline uint8_t *flow_checksum(const struct flow_packet *packet)

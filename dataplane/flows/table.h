@@ -48,8 +48,8 @@ struct known_flow {
     _Atomic uint32_t used_ms;   // to within a lease
     uint8_t leased_in[2];       // the spell to which each lease belongs
     // Written by the main thread.
-    _Atomic uint8_t spell;  // counts the grants that followed a time without one
-    atomic_bool may_prompt; // a worker clears it when it has the main thread ask again
+    _Atomic uint8_t spell;              // counts the grants that followed a time without one
+    atomic_bool may_prompt;             // a worker clears it when it has the main thread ask again
     _Atomic uint32_t epoch, granted_ms; // the grant's, or 0; and its end
     uint32_t ifindex;
 };
@@ -132,6 +132,21 @@ static inline _Atomic uint32_t *flow_bucket(const struct flow_table *table, uint
 static inline struct flow_side *flow_side_at(const struct flow_table *table, uint32_t place)
 {
     return place & 1 ? &table->flows[place / 2].in : &table->flows[place / 2].out;
+}
+
+// With many flows, a look-up misses the cache twice. Those of a batch overlap if this is called for
+// each packet, and then flow_prefetch() for each.
+static inline void flow_prefetch_bucket(const struct flow_table *table, uint64_t hash)
+{
+    __builtin_prefetch((const void *)flow_bucket(table, hash));
+}
+
+static inline void flow_prefetch(const struct flow_table *table, uint64_t hash)
+{
+    uint32_t place = atomic_load_explicit(flow_bucket(table, hash), memory_order_relaxed);
+
+    __builtin_prefetch(&table->flows[place / 2].out);
+    __builtin_prefetch(&table->flows[place / 2].in);
 }
 
 // The tuple's entrance says which direction it is. The result is good for the worker's round.

@@ -151,6 +151,7 @@ void inbound_deliver(struct worker *worker, struct cipher_batch *batch)
             deliver(worker, peer, counters, mbuf, batch->notes[i].size);
         }
     }
+    router_end_run(worker);
 }
 
 void inbound_flush(struct worker *worker)

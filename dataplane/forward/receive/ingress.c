@@ -231,6 +231,7 @@ unsigned ingress_handoff(struct worker *worker)
             __builtin_prefetch(packet_data(items[i].mbuf));
     for (unsigned i = 0; i < count; i++)
         take_item(worker, &items[i]);
+    router_end_run(worker);
     return count;
 }
 

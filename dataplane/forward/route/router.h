@@ -65,5 +65,12 @@ static ALWAYS_INLINE void router_from_peer(struct worker *worker, const struct p
         egress_host(worker, mbuf);
 }
 
+// Call it after a run of router_from_peer().
+static inline void router_end_run(struct worker *worker)
+{
+    if (flows_in_use())
+        flows_forward_opened(flows_in_use(), worker);
+}
+
 // Takes at most TABLE_BULK packets, from the host or a LAN port, for the tunnel.
 void router_to_peers(struct worker *worker, struct rte_mbuf *const *mbufs, unsigned count);
