@@ -160,6 +160,8 @@ static void on_port_xdp(void *context, struct ipc_message *message)
     draft.ports[request->port] = port;
     publish();
     report_state(port);
+    // A driver may take seconds over its queues, and a roll call waits behind every port's request.
+    ipc_send(dataplane.supervisor, MSG_ROLL_CALL, NULL, 0);
 }
 
 static void on_port_mirror(void *context, struct ipc_message *message)

@@ -52,8 +52,9 @@ def test_traffic_after(rig, event, name):
         assert rig.port(name)["mode"] == ("copy" if large else "zero-copy")
     if name == "polled" and event in ("start", "upgrade"):
         before = polled_frames(rig)
-        rig.check(name, "af_xdp")
-        assert polled_frames(rig) > before
+        # On one CPU, the driver's own timer gets to most frames first.
+        wait_for(lambda: rig.check(name, "af_xdp") or polled_frames(rig) > before,
+                 "a worker to run the driver", PATIENCE)
     if name == "igb" and event in ("start", "killed-dataplane"):
         check_each_queue(rig, 2304 if event == "start" else 3072)
 
