@@ -183,7 +183,7 @@ struct msg_device_ready {
 
 // Needed only for a restart within one control process: an exit takes the device down anyway.
 struct msg_device_down {
-    uint32_t keep;   // 1: persist-tun; nothing happens but the scripts of up-restart
+    uint32_t keep;   // 1: persist-tun; only the name servers go, and up-restart's scripts run
     char reason[32]; // the `signal` variable
 };
 

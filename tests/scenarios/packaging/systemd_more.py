@@ -11,6 +11,7 @@ from harness import READY, SERVER_INNER, STOCK, wait_for
 from harness.daemon import merge_config
 from harness.guest import GUEST_PATIENCE
 from harness.lab import CLIENT_DEFAULTS, SERVER_DEFAULTS
+from harness.names import in_effect
 from harness.systemd import UNITS, VENDOR, SystemdGuest, install
 
 # With the shell, these are four tasks.
@@ -158,6 +159,31 @@ def test_a_server_under_openvpns_unit(lab, template, folder, status_file, count)
               f"systemctl stop {units[0]}")
     wait_for(lambda: not guest.run("pgrep penstock", check=False).stdout, "the children to end",
              GUEST_PATIENCE)
+
+
+def test_name_servers_come_and_go_under_the_unit(lab):
+    unit, own = "penstock-client@work", "nameserver 192.0.2.53"
+    install(lab)
+    lab.write("guest-root/etc/resolv.conf", own + "\n")
+    guest = boot(lab)
+    lab.server(STOCK, guest.host, 'push "dhcp-option DNS 10.8.0.1"')
+    guest.configure("client/work.conf", merge_config(
+        CLIENT_DEFAULTS.format(identity="client1"), "remote 192.0.2.2\nuser nobody\nchroot jail"))
+    guest.run(f"mkdir -p /etc/openvpn/client/jail/tmp; systemctl start {unit}")
+
+    def text():
+        return guest.run("cat /etc/resolv.conf").stdout
+
+    guest.wait_journal(READY)
+    assert in_effect(text()) == ["nameserver 10.8.0.1"]
+    guest.run(f"systemctl stop {unit}")
+    assert text() == own and not guest.leftovers()
+
+    guest.run(f"systemctl start {unit}")
+    guest.wait_journal(READY, 2)
+    assert text() != own
+    guest.run(f"systemctl kill --kill-whom=main -s KILL {unit}; systemctl stop {unit}")
+    wait_for(lambda: text() == own, "the settings to go", GUEST_PATIENCE)
 
 
 def test_a_client_under_openvpns_unit(lab):

@@ -14,7 +14,7 @@ NOBODY = 65534
 
 
 @pytest.mark.parametrize("name", ["penstock", "penstock-control", "penstock-dataplane",
-                                  "penstock-hooks", "penstockctl"])
+                                  "penstock-hooks", "penstock-dns", "penstockctl"])
 def test_the_build_is_hardened(name):
     elf = subprocess.run(["readelf", "--wide", "--segments", "--dynamic", "--dyn-syms",
                           program(name)], check=True, capture_output=True, text=True).stdout
