@@ -3,3 +3,5 @@ kernel_sources = files('conntrack.c', 'driver.c', 'gateway.c', 'link.c', 'neighb
 kernel_needs = [common, libmnl]
 kernel_lib = static_library('kernel', kernel_sources, dependencies: kernel_needs)
 kernel = declare_dependency(link_with: kernel_lib, dependencies: kernel_needs)
+
+unit_tests += [['xdp_remedies', kernel]]
