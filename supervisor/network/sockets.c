@@ -56,6 +56,10 @@ static void set_buffer(int fd, int name, int size, bool warn)
     set_option(fd, SOL_SOCKET, name, size);
     // The kernel doubles the size, and spends about half on its own bookkeeping.
     actual = get_option(fd, name);
+    // Whoever raises OpenVPN's buffer must not get less here than by saying nothing.
+    if (name == SO_RCVBUF && size >= SMALL_UDP_BUFFER && actual < 2 * DATA_BUFFER &&
+        get_option(fd, SO_TYPE) == SOCK_DGRAM)
+        set_option(fd, SOL_SOCKET, SO_RCVBUFFORCE, DATA_BUFFER);
     if (warn && get_option(fd, SO_TYPE) == SOCK_STREAM)
         log_warning("WARNING: %s %d stops the kernel from sizing TCP's buffer, which caps the link "
                     "at about %lld Mbit/s over a round trip of %d ms; remove it",
