@@ -275,6 +275,7 @@ class Sockets(OpenVPN):
 class Xdp(Sockets):
     subject = "Penstock, AF_XDP"
     path = "af_xdp"
+    command = [*OWN_RUN, "env", "PENSTOCK_NO_DETOUR=1", "penstock"]
     dataplane = "auto"  # `xdp` may take generic mode, which leaves the NIC's LRO off
 
     def lacks(self, end: End) -> str:

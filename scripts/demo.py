@@ -4,7 +4,7 @@ import argparse
 import statistics
 from dataclasses import dataclass, field
 
-from harness import (PENSTOCK, SERVER_INNER, STOCK, Lab, Roles, Tunnel, iperf, ping,
+from harness import (NO_DETOUR, PENSTOCK, SERVER_INNER, STOCK, Lab, Roles, Tunnel, iperf, ping,
                      wait_reachable)
 
 SETTINGS = """
@@ -37,10 +37,11 @@ def main() -> None:
         parser.error("PENSTOCK_BUILD must be a build folder")
 
     with Lab() as lab:
-        contenders = [Contender(title, lab.tunnel(roles, both=SETTINGS)) for title, roles in (
-            ("OpenVPN at both ends", Roles(STOCK, STOCK)),
-            ("Penstock server, OpenVPN client", Roles(PENSTOCK, STOCK)),
-            ("Penstock at both ends", Roles(PENSTOCK, PENSTOCK)))]
+        contenders = [
+            Contender(title, lab.tunnel(roles, both=SETTINGS, env=NO_DETOUR)) for title, roles in (
+                ("OpenVPN at both ends", Roles(STOCK, STOCK)),
+                ("Penstock server, OpenVPN client", Roles(PENSTOCK, STOCK)),
+                ("Penstock at both ends", Roles(PENSTOCK, PENSTOCK)))]
         for contender in contenders:
             wait_reachable(contender.tunnel.client.host, SERVER_INNER)
         for number in range(options.rounds):

@@ -233,7 +233,9 @@ static double packet_rate(const struct sample *sample, const char *way)
 
 static void check_slow_path(const struct sample *sample, json_t *by_reason)
 {
-    double slow = packet_rate(sample, "socket"), all = slow + packet_rate(sample, "fast");
+    // A peer that has a port is sent to by the socket only where that is faster.
+    double slow = sample_rate(sample, "ways.socket.received.packets");
+    double all = packet_rate(sample, "socket") + packet_rate(sample, "fast");
     const char *reason;
     json_t *count;
 

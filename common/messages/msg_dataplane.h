@@ -119,6 +119,7 @@ struct next_hop {
     uint32_t mtu;  // of the whole path
     uint8_t source[MAC_SIZE];
     uint8_t destination[MAC_SIZE];
+    uint32_t may_detour; // the socket would do as well, and costs less for a long run of packets
 };
 
 // What the kernel put in an IP header, apart from the addresses.

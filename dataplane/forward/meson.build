@@ -3,7 +3,8 @@ dp_forward_sources = files(
   'receive/datagrams.c', 'receive/host_reads.c', 'receive/inbound.c', 'receive/ingress.c',
   'receive/streams.c',
   'route/bypass.c', 'route/learned.c', 'route/router.c', 'route/switch.c',
-  'send/egress.c', 'send/held.c', 'send/outbound.c', 'send/shaper.c', 'send/shaper_queue.c',
+  'send/detour.c', 'send/egress.c', 'send/held.c', 'send/outbound.c', 'send/shaper.c',
+  'send/shaper_queue.c',
   'share/convoy.c', 'share/pace.c')
 
 dp_forward = declare_dependency(
@@ -14,6 +15,7 @@ dp_forward = declare_dependency(
   dependencies: [dp_channel, dp_host, dp_link])
 
 unit_tests += [['outer', dp_forward]]
+unit_tests += [['detour', dp_forward]]
 unit_tests += [['sharing', declare_dependency(
   sources: files('share/convoy.c', 'share/pace.c', '../shared/board.c'),
   link_args: '-Wl,--wrap=channel_job_run', dependencies: [dp_channel, dpdk, threads])]]

@@ -6,6 +6,7 @@
 
 #include "common/quota.h"
 #include "dataplane/channel/packet.h"
+#include "dataplane/forward/send/detour.h"
 #include "dataplane/host/host.h"
 #include "dataplane/link/memory.h"
 #include "dataplane/link/udp.h"
@@ -70,6 +71,9 @@ struct worker {
         unsigned count;
         struct handoff_item items[HANDOFF_BATCH];
     } to_worker[MAX_WORKERS];
+
+    struct detour detour;
+    uint64_t impatient_until_ms; // till then it does not wait for room in a socket
 
     bool socket_used; // since it last sent on a port
     bool host_ready;  // a read is likely to find a packet

@@ -10,6 +10,7 @@ void link_header_init(struct link_header *link, const struct next_hop *hop, bool
         .port = hop->port < MAX_PORTS && hop->mtu >= SMALLEST_MTU ? hop->port : PORT_NONE,
         .mtu = hop->mtu < UINT16_MAX ? (uint16_t)hop->mtu : UINT16_MAX,
         .size = hop->vlan ? ETH_HLEN + VLAN_TAG : ETH_HLEN,
+        .may_detour = hop->may_detour,
     };
     start = link->bytes + LINK_HEADER_MAX - link->size;
     memcpy(start, hop->destination, MAC_SIZE);

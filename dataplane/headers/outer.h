@@ -14,6 +14,7 @@ struct link_header {
     uint16_t mtu;
     uint8_t size;
     uint8_t bytes[LINK_HEADER_MAX]; // the last `size` of them
+    bool may_detour;
 };
 
 struct outer {

@@ -3,6 +3,7 @@
 
 #include <netinet/in.h>
 #include <netinet/udp.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -286,6 +287,8 @@ static unsigned run_length(const struct datagram *datagrams, unsigned count)
 }
 
 struct batch {
+    bool patient;
+    unsigned troubles;
     unsigned count;
     struct mmsghdr messages[UDP_SEND_BURST];
     struct iovec vectors[UDP_SEND_BURST]; // one for each datagram
@@ -319,6 +322,16 @@ static void fill_batch(const struct udp_socket *udp, struct batch *batch,
     }
 }
 
+// One burst can be more than the buffer, which counts each datagram until the NIC has sent it.
+static bool gets_room(const struct udp_socket *udp, struct batch *batch)
+{
+    if (batch->patient && !(batch->troubles & UDP_FULL) &&
+        poll(&(struct pollfd){udp->fd, POLLOUT}, 1, UDP_PATIENCE_MS) > 0)
+        return true;
+    batch->troubles |= UDP_FULL;
+    return false;
+}
+
 // Returns how many datagrams it has dealt with. It stops at a run that has to be sent singly: the
 // kernel will not both segment and fragment, and some devices cannot have segments at all.
 static unsigned send_batch(const struct udp_socket *udp, struct batch *batch,
@@ -329,11 +342,17 @@ static unsigned send_batch(const struct udp_socket *udp, struct batch *batch,
     for (unsigned next = 0; next < batch->count;) {
         int sent = sendmmsg(udp->fd, batch->messages + next, batch->count - next, MSG_DONTWAIT);
 
+        if (sent < 0 && errno == EAGAIN && gets_room(udp, batch))
+            sent = sendmmsg(udp->fd, batch->messages + next, batch->count - next, MSG_DONTWAIT);
         if (sent <= 0) {
             unsigned length = batch->messages[next++].msg_hdr.msg_iovlen;
 
-            if (length > 1 && (errno == EINVAL || errno == EMSGSIZE || errno == EIO))
+            if (length > 1 && (errno == EINVAL || errno == EMSGSIZE || errno == EIO)) {
+                batch->troubles |= UDP_UNMERGED;
                 break;
+            }
+            if (errno == EAGAIN)
+                batch->troubles |= UDP_FULL;
             counter_add(&counters->drops[DROP_SOCKET], length);
             done += length;
         }
@@ -347,22 +366,20 @@ static unsigned send_batch(const struct udp_socket *udp, struct batch *batch,
     return done;
 }
 
-void udp_send(struct udp_socket *udp, const struct datagram *datagrams, unsigned count,
-              struct worker_counters *counters)
+unsigned udp_send(struct udp_socket *udp, const struct datagram *datagrams, unsigned count,
+                  bool patient, struct worker_counters *counters)
 {
     struct batch batch;
-    bool segment = udp->segments;
 
+    batch.patient = patient;
+    batch.troubles = udp->segments ? 0 : UDP_UNMERGED;
     for (unsigned done = 0; done < count;) {
         unsigned length = RTE_MIN(count - done, (unsigned)UDP_SEND_BURST);
 
-        fill_batch(udp, &batch, datagrams + done, length, segment);
-
-        unsigned sent = send_batch(udp, &batch, counters);
-
-        segment &= sent == length;
-        done += sent;
+        fill_batch(udp, &batch, datagrams + done, length, !(batch.troubles & UDP_UNMERGED));
+        done += send_batch(udp, &batch, counters);
     }
     for (unsigned i = 0; i < count; i++)
         packet_free(datagrams[i].packet);
+    return batch.troubles;
 }

@@ -9,6 +9,7 @@
 
 #define UDP_BURST 64       // messages in one system call that receives
 #define UDP_SEND_BURST 128 // datagrams in one that sends
+#define UDP_PATIENCE_MS 2  // in which a gigabit link takes the kernel's default buffer
 
 struct datagram {
     struct rte_mbuf *packet; // the UDP payload
@@ -38,7 +39,13 @@ unsigned udp_receive(struct udp_socket *udp, struct datagram *datagrams, unsigne
                      struct worker_counters *counters);
 bool udp_holds_more(const struct udp_socket *udp);
 
-// For any number of workers at once, and any `count`. Never blocks, keeps the order, and frees the
-// packets. Only neighbours of one size for one peer are merged.
-void udp_send(struct udp_socket *udp, const struct datagram *datagrams, unsigned count,
-              struct worker_counters *counters);
+enum udp_trouble {
+    UDP_FULL = 1,     // datagrams were dropped for want of room
+    UDP_UNMERGED = 2, // a run had to be sent singly
+};
+
+// For any number of workers at once, and any `count`. Keeps the order, frees the packets, and
+// returns a set of enum udp_trouble. Only neighbours of one size for one peer are merged. If
+// `patient`, it gives a full buffer UDP_PATIENCE_MS to drain, until once that is not enough.
+unsigned udp_send(struct udp_socket *udp, const struct datagram *datagrams, unsigned count,
+                  bool patient, struct worker_counters *counters);

@@ -206,6 +206,7 @@ static struct worker *worker_new(unsigned index, unsigned others)
     worker->index = index;
     worker->counters = &dataplane.counters->workers[index];
     worker->stream_poll = epoll_create1(EPOLL_CLOEXEC);
+    detour_init(&worker->detour);
     worker->crypto = crypto_new();
     worker->convoy = others ? convoy_new(worker, others, inbound_deliver, egress_sealed) : NULL;
     worker->compressor = compressor_new();

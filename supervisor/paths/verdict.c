@@ -268,6 +268,8 @@ void verdict_reach(struct paths *paths, struct peer_path *peer, uint32_t rules_v
     peer->hop = (struct next_hop){.port = (uint16_t)port->about.port,
                                   .vlan = descent.vlan,
                                   .mtu = MIN(peer->mtu, port->report.max_mtu)};
+    peer->hop.may_detour = peer->merges && paths->settings.mode == PATHS_AUTO && !port->dpdk &&
+                           !port->report.zero_copy;
     memcpy(peer->hop.source, probe->source, MAC_SIZE);
     memcpy(peer->hop.destination, probe->destination, MAC_SIZE);
 }

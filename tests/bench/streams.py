@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Optional
 
-from harness import PENSTOCK, SERVER_OUTER, STOCK, Kind, Lab, Roles, Tunnel, link, ping
+from harness import NO_DETOUR, PENSTOCK, SERVER_OUTER, STOCK, Kind, Lab, Roles, Tunnel, link, ping
 
 from . import tunnels
 from .results import Bench
@@ -42,6 +42,7 @@ def tun(bench: Bench, lab: Lab) -> None:
     else:
         bench.note("Skipped wireguard-go: give a current one with --wireguard-go.")
     ways[SOCKETS] = tunnels.over_sockets(lab, OURS)
+    ways[AUTO] = tunnels.of_tunnel(lab.tunnel(OURS, both=TUNED), fast=False)
     _against_peers(bench, lab, TUN_STREAM, TUNED, ways)
     bench.target(TUN_STREAM, SOCKETS, 2, over="wireguard-go")
     _streams(bench, "One TCP stream, no tunnel", {"veth": tunnels.bare(lab)})
@@ -73,7 +74,7 @@ def queues(bench: Bench, lab: Lab) -> None:
     """one TCP stream over a link with one queue, and with --queues"""
     work, one, many = f"One TCP stream, {XDP}", "one queue", f"{bench.queues} queues"
     _streams(bench, work, {
-        subject: tunnels.of_tunnel(lab.tunnel(OURS, both=TUNED, queues=count))
+        subject: tunnels.of_tunnel(lab.tunnel(OURS, both=TUNED, queues=count, env=NO_DETOUR))
         for subject, count in ((one, 1), (many, bench.queues))})
     bench.target(work, many, 0.95, over=one)
 

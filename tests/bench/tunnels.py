@@ -4,8 +4,8 @@ import contextlib
 from dataclasses import dataclass
 from typing import Optional
 
-from harness import (PENSTOCK, SERVER_INNER, SERVER_OUTER, STOCK, Host, Lab, Roles, Tunnel, iperf,
-                     wait_for, wait_reachable)
+from harness import (NO_DETOUR, PENSTOCK, SERVER_INNER, SERVER_OUTER, STOCK, Host, Lab, Roles,
+                     Tunnel, iperf, wait_for, wait_reachable)
 from penstock_bench.ways import tuned
 
 from .generator import memif
@@ -45,7 +45,9 @@ def of_tunnel(tunnel: Tunnel, fast: bool = True) -> Way:
 
 
 def over_veth(lab: Lab, roles: Roles, settings: str = TUNED, server: str = "") -> Way:
-    return of_tunnel(lab.tunnel(roles, server, both=settings), fast="proto tcp" not in settings)
+    """By AF_XDP alone."""
+    return of_tunnel(lab.tunnel(roles, server, both=settings, env=NO_DETOUR),
+                     fast="proto tcp" not in settings)
 
 
 def over_sockets(lab: Lab, roles: Roles) -> Way:

@@ -46,6 +46,7 @@ class Kind:
     is_penstock: bool = False
 
 
+NO_DETOUR = {"PENSTOCK_NO_DETOUR": "1"}  # the environment in which bulk too leaves by AF_XDP
 STOCK = Kind("stock", os.environ.get("STOCK_OPENVPN", "openvpn"))
 # PENSTOCK_BUILD=stock shows whether a scenario's expectations are true of OpenVPN itself.
 PENSTOCK = (STOCK if os.environ.get("PENSTOCK_BUILD") == "stock"
@@ -173,7 +174,7 @@ def fast_path(*daemons: Daemon, at_least: int = 6, slow: int = 2,
     Its fast path must carry `at_least` packets. Its socket may carry `slow`, and what leases cost:
     for each peer, the first packets after a pause, and a sample and a probe a second. The kernel,
     which is the independent witness, may count `control` more datagrams than that: raise it for a
-    block with a handshake in it, by about 20 for each.
+    block with a handshake in it, by about 20 for each. Megabytes sent at full speed need NO_DETOUR.
     """
     ours = [daemon for daemon in daemons if daemon.kind.is_penstock]
     # A peer can connect sooner than a port opens.

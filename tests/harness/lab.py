@@ -9,7 +9,7 @@ import tempfile
 import textwrap
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ContextManager, Optional
+from typing import Any, ContextManager, Mapping, Optional
 
 from .daemon import Daemon, Kind, Roles, fast_path, merge_config
 from .keys import standard_keys
@@ -171,7 +171,8 @@ class Lab:
         return self.daemon(kind, host, merge_config(defaults, config), wait=wait, **options)
 
     def tunnel(self, roles: Roles, server: str = "", client: str = "", *, both: str = "",
-               routed: bool = False, **options: Any) -> Tunnel:
+               routed: bool = False, env: Optional[Mapping[str, str]] = None,
+               **options: Any) -> Tunnel:
         """A connected server and client, on pair() or routed()."""
         router = None
         if routed:
@@ -179,9 +180,9 @@ class Lab:
         else:
             server_host, client_host = self.pair(**options)
         both = textwrap.dedent(both) + "\n"
-        return Tunnel(self.server(roles.server, server_host, both + textwrap.dedent(server)),
-                      self.client(roles.client, client_host, both + textwrap.dedent(client)),
-                      router)
+        return Tunnel(
+            self.server(roles.server, server_host, both + textwrap.dedent(server), env=env),
+            self.client(roles.client, client_host, both + textwrap.dedent(client), env=env), router)
 
     def logs(self, lines: int = 60) -> dict[str, str]:
         """The end of each process's log."""

@@ -10,6 +10,7 @@
 #include <netinet/udp.h>
 #include <poll.h>
 #include <sched.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "dataplane/link/meter.h"
@@ -182,7 +183,7 @@ static void exchange_datagrams(const char *wildcard, bool merged)
     for (unsigned i = 0; i < ARRAY_SIZE(sizes); i++)
         datagrams[i] =
             (struct datagram){numbered_packet(i, sizes[i]), to, from, .tos = 0x10, .merges = true};
-    udp_send(sender, datagrams, ARRAY_SIZE(sizes), &counters);
+    udp_send(sender, datagrams, ARRAY_SIZE(sizes), true, &counters);
     assert_int_equal(counters.sent[WAY_SOCKET].packets, ARRAY_SIZE(sizes));
     for (unsigned got = 0; got < ARRAY_SIZE(sizes);) {
         await_datagrams(receiver);
@@ -224,7 +225,7 @@ static void what_was_merged_is_cut_after_merging_has_stopped(void **state)
         for (unsigned i = 0; i < 3; i++)
             datagrams[i] =
                 (struct datagram){packet_from_bytes(bytes, i < 2 ? 300 : 40), self, .merges = true};
-        udp_send(udp, datagrams, 3, &counters);
+        udp_send(udp, datagrams, 3, true, &counters);
         await_datagrams(udp);
         set_merging(udp, on);
         assert_int_equal(udp_receive(udp, datagrams, 3, &counters), 3);
@@ -247,7 +248,7 @@ static void a_sender_cannot_have_a_datagram_cut_into_thousands(void **state)
     for (unsigned i = 0; i < 3; i++)
         datagrams[i] = (struct datagram){packet_from_bytes(bytes, i < 2 ? 4 : sizeof(bytes)), self,
                                          .merges = true};
-    udp_send(udp, datagrams, 3, &counters);
+    udp_send(udp, datagrams, 3, true, &counters);
     for (unsigned i = 0; i < 3; i++) {
         await_datagrams(udp);
         assert_int_equal(udp_receive(udp, datagrams, 1, &counters), 1);
@@ -284,9 +285,45 @@ static void a_refused_datagram_spares_the_rest(void **state)
              (struct datagram[]){{numbered_packet(0, 90), port_zero},
                                  {numbered_packet(1, 90), port_zero},
                                  {numbered_packet(2, 90), self}},
-             3, &counters);
+             3, true, &counters);
     assert_int_equal(counters.drops[DROP_SOCKET], 2);
     assert_int_equal(counters.sent[WAY_SOCKET].packets, 1);
+    udp_close(udp);
+}
+
+static unsigned full_calls;
+
+// Loopback never fills a send buffer, so this says that it is full for the next `full_calls`.
+int sendmmsg(int fd, struct mmsghdr *messages, unsigned count, int flags)
+{
+    if (!full_calls)
+        return (int)syscall(SYS_sendmmsg, fd, messages, count, flags);
+    full_calls--;
+    errno = EAGAIN;
+    return -1;
+}
+
+static void only_a_patient_sender_waits_for_room_and_not_twice_in_vain(void **state)
+{
+    static const struct {
+        bool patient;
+        unsigned full_calls, dropped;
+    } cases[] = {{true, 1, 0}, {false, 1, 1}, {true, 2, 1}, {true, 3, 2}};
+    struct endpoint self;
+    struct udp_socket *udp = open_udp("127.0.0.1", "127.0.0.1", &self);
+
+    for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+        struct datagram datagrams[3];
+
+        for (unsigned j = 0; j < 3; j++)
+            datagrams[j] = (struct datagram){numbered_packet(j, 90), self};
+        counters = (struct worker_counters){0};
+        full_calls = cases[i].full_calls;
+        assert_int_equal(udp_send(udp, datagrams, 3, cases[i].patient, &counters),
+                         cases[i].dropped ? UDP_FULL : 0);
+        assert_int_equal(counters.drops[DROP_SOCKET], cases[i].dropped);
+        assert_int_equal(counters.sent[WAY_SOCKET].packets, 3 - cases[i].dropped);
+    }
     udp_close(udp);
 }
 
@@ -444,7 +481,7 @@ static void an_empty_pool_drops_by_name_and_recovers(void **state)
     for (int empty = 1; empty >= 0; empty--) {
         unsigned count = 0;
 
-        udp_send(udp, &(struct datagram){numbered_packet(0, 90), self}, 1, &counters);
+        udp_send(udp, &(struct datagram){numbered_packet(0, 90), self}, 1, true, &counters);
         assert_int_equal(poll(&(struct pollfd){udp_fd(udp), POLLIN}, 1, 10000), 1);
         assert_int_equal(write(peer, (uint8_t[]){0, 2, 0, 1}, 4), 4);
         while (empty && (held[count] = packet_alloc(1)))
@@ -477,6 +514,7 @@ int main(void)
         TEST(a_sender_cannot_have_a_datagram_cut_into_thousands),
         TEST(the_closest_binding_fits_best),
         TEST(a_refused_datagram_spares_the_rest),
+        TEST(only_a_patient_sender_waits_for_room_and_not_twice_in_vain),
         TEST(streams_frame_however_the_bytes_arrive),
         TEST(an_impossible_length_ends_the_stream),
         TEST(a_limit_counts_the_packets_that_the_kernel_refuses),

@@ -6,6 +6,7 @@
 #include "dataplane/link/port.h"
 
 #define MIRROR_READS 32 // bursts, which empty a mirror's queue
+#define IMPATIENT_MS 10000
 
 void egress_flush_port(struct worker *worker)
 {
@@ -65,11 +66,18 @@ void egress_release_held(struct worker *worker)
 
 static void flush_socket(struct worker *worker)
 {
-    unsigned count = worker->to_socket.count;
+    unsigned count = worker->to_socket.count, troubles;
 
+    if (count == 0)
+        return;
     worker->to_socket.count = 0;
-    if (count)
-        udp_send(worker->to_socket.udp, worker->to_socket.datagrams, count, worker->counters);
+    troubles = udp_send(worker->to_socket.udp, worker->to_socket.datagrams, count,
+                        worker->now_ms >= worker->impatient_until_ms, worker->counters);
+    // A slow line or a silent neighbour holds the buffer, and must not hold up the other peers too.
+    if (troubles & UDP_FULL)
+        worker->impatient_until_ms = worker->now_ms + IMPATIENT_MS;
+    if (troubles & UDP_FULL || (troubles && worker->detour.taken))
+        detour_bar(&worker->detour, worker->now_ns);
 }
 
 void egress_flush_worker(struct worker *worker, unsigned to)
@@ -237,13 +245,23 @@ static ALWAYS_INLINE unsigned to_port_plainly(struct worker *worker,
     return i;
 }
 
+static bool takes_detour(struct worker *worker, unsigned port)
+{
+    if (unlikely(detour_is_due(&worker->detour, worker->now_ns)))
+        detour_review(&worker->detour, worker->now_ns, counter_get(&worker->counters->busy_ns),
+                      port_flush(worker->devices->ports[port], worker->index, worker->counters));
+    return worker->detour.taken;
+}
+
 // Sends the run of packets for one peer that starts at `first`, and returns its end.
 static unsigned send_run(struct worker *worker, struct cipher_batch *batch, unsigned first)
 {
     const struct peer *peer = batch->peers[first];
     unsigned port = peer->outer.link.port;
     uint64_t until_ms = atomic_load_explicit(&peer->send_until_ms, memory_order_relaxed);
-    bool fast = port != PORT_NONE && worker->devices->ports[port] && worker->now_ms < until_ms;
+    bool leased = port != PORT_NONE && worker->devices->ports[port] && worker->now_ms < until_ms;
+    bool may_detour = leased && peer->outer.link.may_detour;
+    bool fast = leased && !(may_detour && takes_detour(worker, port));
     struct peer_direction *sent = &peer_counters(peer)->sent;
     uint64_t bytes = 0, inner_bytes = 0;
     unsigned count = 0, i = first;
@@ -278,10 +296,12 @@ static unsigned send_run(struct worker *worker, struct cipher_batch *batch, unsi
         counter_add(&worker->counters->fast_payload_sent, bytes);
     else if (peer->stream)
         connection_send(worker, peer->stream, &batch->mbufs[first], count);
+    if (may_detour)
+        detour_count_run(&worker->detour, count, bytes);
     traffic_add(&sent->wire, count, bytes);
     counter_add(&sent->inner_bytes, inner_bytes);
     counter_set(&sent->last_ms, worker->now_ms);
-    if (unlikely(!fast || worker->now_ms + LEASE_ENDING_MS > until_ms))
+    if (unlikely(!leased || worker->now_ms + LEASE_ENDING_MS > until_ms))
         leased_miss(worker, peer, count);
     return i;
 }

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import (PENSTOCK, SERVER_INNER, STOCK, Roles, UdpStream, fast_path, iperf, transfer,
-                     wait_for, wait_reachable)
+from harness import (NO_DETOUR, PENSTOCK, SERVER_INNER, STOCK, Roles, UdpStream, fast_path, iperf,
+                     transfer, wait_for, wait_reachable)
 
 CPUS = sorted(os.sched_getaffinity(0))
 REPLAY_DROP = r"bad packet ID|Replay-window backtrack|PID_ERR"
@@ -30,7 +30,8 @@ def test_each_worker_is_pinned_and_has_a_tun_queue(lab):
 
 @pytest.mark.parametrize("workers", [2, 5])
 def test_a_stock_peer_under_full_load_sees_every_packet_in_order(lab, roles, workers):
-    t = lab.tunnel(roles, both=f"{cores(workers)}\nverb 4\nreplay-window 1", queues=4)
+    t = lab.tunnel(roles, both=f"{cores(workers)}\nverb 4\nreplay-window 1", queues=4,
+                   env=NO_DETOUR)
     t.check()
     with t.fast_path(at_least=2000):
         iperf(t.penstock.host, t.stock.host, t.stock.address(), options="-P 8")

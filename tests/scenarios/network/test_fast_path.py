@@ -7,8 +7,8 @@ import time
 
 import pytest
 
-from harness import (PENSTOCK, SERVER_INNER, STOCK, Capture, Roles, UdpStream, inject, iperf, ping,
-                     transfer, wait_for, wait_reachable)
+from harness import (NO_DETOUR, PENSTOCK, SERVER_INNER, STOCK, Capture, Roles, UdpStream, inject,
+                     iperf, ping, transfer, wait_for, wait_reachable)
 from harness.preload import Preload
 
 AS_SERVER = Roles(PENSTOCK, STOCK)
@@ -31,7 +31,7 @@ def test_the_kernels_udp_counters_see_none_of_the_data(lab, roles):
 
 @pytest.mark.parametrize("version", [4, 6])
 def test_large_packets_are_cut_on_the_way_out_and_merged_on_the_way_in(lab, version):
-    t = lab.tunnel(Roles(PENSTOCK, PENSTOCK), DUAL_STACK)
+    t = lab.tunnel(Roles(PENSTOCK, PENSTOCK), DUAL_STACK, env=NO_DETOUR)
     t.check(version=version)
     with t.fast_path():
         transfer(t.client.host, t.server.host, t.server.address(version), 20 << 20)

@@ -9,9 +9,10 @@ import select
 import socket
 import struct
 import threading
+import time
 
-from harness import (PENSTOCK, SERVER_INNER, SERVER_OUTER, STOCK, Tunnel, ping, transfer, wait_for,
-                     wait_reachable)
+from harness import (PENSTOCK, SERVER_INNER, SERVER_OUTER, STOCK, Roles, Tunnel, ping, transfer,
+                     wait_for, wait_reachable)
 
 UDP_SEGMENT = 103
 DATA_V2 = 9
@@ -141,3 +142,46 @@ def test_each_worker_reads_its_own_peers_also_after_an_upgrade_and_a_crash(lab):
     server.kill_child("dataplane")
     server.wait_log("Replacing penstock-dataplane")
     check()
+
+
+def packets_by_socket(daemon):
+    ways = daemon.status()["ways"]["socket"]
+    return ways["sent"]["packets"], ways["received"]["packets"]
+
+
+def test_a_busy_worker_sends_bulk_by_its_socket_and_then_returns_to_the_port(lab):
+    t = lab.tunnel(Roles(PENSTOCK, STOCK), both="verb 4")
+    t.check()
+    target = t.client.address()
+
+    def detours():
+        before = packets_by_socket(t.server)
+        # The host makes these faster than a worker can send them, whatever the peer takes.
+        with t.server.host.socket(kind=socket.SOCK_DGRAM) as sender:
+            sender.setsockopt(socket.SOL_UDP, UDP_SEGMENT, 1300)
+            end = time.monotonic() + 0.4
+            while time.monotonic() < end:
+                sender.sendto(bytes(40 * 1300), (target, 9))
+        sent, received = (now - then for now, then in zip(packets_by_socket(t.server), before))
+        return sent > 2000 and received < 50
+
+    with t.client.host.socket(kind=socket.SOCK_DGRAM) as sink:
+        sink.bind(("0.0.0.0", 9))
+        wait_for(detours, "bulk to take the socket")
+    transfer(t.server.host, t.client.host, target)
+    assert t.client.count("bad packet ID|Decrypt packet error") == 0
+    time.sleep(0.3)
+    assert ping(t.client.host, SERVER_INNER, 10, interval=0.03)
+    t.check()
+
+
+def test_raising_rcvbuf_gives_no_less_than_the_default(lab):
+    def buffers(daemon):
+        listing = daemon.host.run("ss --udp --all --memory").stdout
+        return max(map(int, re.findall(r"\brb(\d+)", listing)))
+
+    server_host, client_host = lab.pair()
+    server = lab.server(PENSTOCK, server_host, f'{SOCKET}rcvbuf 393216\npush "rcvbuf 393216"')
+    client = lab.client(PENSTOCK, client_host, f"{SOCKET}rcvbuf 393216")
+    wait_reachable(client_host, SERVER_INNER)
+    assert buffers(server) == buffers(client) == 4 << 20

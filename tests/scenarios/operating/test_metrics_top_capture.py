@@ -10,8 +10,8 @@ import signal
 import subprocess
 from pathlib import Path
 
-from harness import (PENSTOCK, SERVER_INNER, STOCK, Capture, Roles, Tunnel, UdpStream, inject, ping,
-                     program, wait_for)
+from harness import (NO_DETOUR, PENSTOCK, SERVER_INNER, STOCK, Capture, Roles, Tunnel, UdpStream,
+                     inject, ping, program, wait_for)
 from harness.guest import CACHE
 
 AS_SERVER = Roles(PENSTOCK, STOCK)
@@ -173,7 +173,7 @@ def test_capture_inner_and_outer_packets(lab):
 
 
 def test_capture_into_a_pipe_and_a_reader_that_stalls(lab):
-    tunnel = lab.tunnel(Roles(STOCK, PENSTOCK))
+    tunnel = lab.tunnel(Roles(STOCK, PENSTOCK), env=NO_DETOUR)
     client = tunnel.client
     command = f"{program('penstockctl')} --pid {client.pid} capture icmp | tcpdump -n -c 2 -r -"
     piped = lab.start(client.host, "sh", "-c", command)
