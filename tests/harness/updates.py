@@ -25,7 +25,8 @@ class Updates:
 
     def __init__(self, lab: Lab, roles: Roles, server: str = "", client: str = "") -> None:
         host, (client_host, self.spare_host) = lab.switched(2)
-        self.tunnel = Tunnel(lab.server(roles.server, host, f'{LISTEN}push "{route(20)}"\n{server}'),
+        server = f'{LISTEN}push "{route(20)}"\n{server}'
+        self.tunnel = Tunnel(lab.server(roles.server, host, server),
                              lab.client(roles.client, client_host, FILTERS + client))
         self.server, self.client = self.tunnel.server, self.tunnel.client
         self.management = Management(self.server)

@@ -21,7 +21,7 @@ PUSHES = pushes("dhcp-option DNS 10.8.0.1", "dhcp-option DOMAIN corp.test")
 
 
 class Machine:
-    """A client's host with those packages, and with an /etc, a /run and a first process of its own."""
+    """A client's host with those packages, and an /etc, /run and first process of its own."""
 
     def __init__(self, lab, packages):
         self.lab = lab
@@ -112,8 +112,8 @@ def test_resolvconf(lab, package):
     machine = Machine(lab, package)
     sh = machine.sh
     if package == "resolvconf":
-        sh("mkdir -p /run/resolvconf/interface; ln -sf /run/resolvconf/resolv.conf /etc/resolv.conf;"
-           "resolvconf --enable-updates")
+        sh("mkdir -p /run/resolvconf/interface;"
+           "ln -sf /run/resolvconf/resolv.conf /etc/resolv.conf; resolvconf --enable-updates")
     else:
         sh("rm /etc/resolv.conf")
     sh(f"printf 'nameserver {SERVER_OUTER}\\nsearch home.test\\n' | resolvconf -a eth0.dhcp")

@@ -44,8 +44,8 @@ def test_a_reload_reaches_the_client_and_leaves_the_rest(lab):
 
     # It could not take this part, so it is spared it, over an upgrade too.
     updates.server.ctl("upgrade")
-    file.write_text(file.read_text().replace("dhcp-option DNS 10.8.0.1", "dns server 1 address 10.8.0.53")
-                    + "\n" + pushes(route(21)))
+    text = file.read_text().replace("dhcp-option DNS 10.8.0.1", "dns server 1 address 10.8.0.53")
+    file.write_text(text + "\n" + pushes(route(21)))
     count = updates.client.count(READY)
     assert "wait until they reconnect" in updates.server.ctl("reload").stdout
     updates.wait(count + 1)
