@@ -50,6 +50,7 @@ int ctl_metrics(int argc, char **argv);
 int ctl_reload(int argc, char **argv);
 int ctl_speed(int argc, char **argv);
 int ctl_status(int argc, char **argv);
+int ctl_switch(int argc, char **argv);
 int ctl_upgrade(int argc, char **argv);
 int ctl_nics(int argc, char **argv);
 int ctl_bind(int argc, char **argv);

@@ -32,6 +32,8 @@ static const struct cli_command {
     {"unbind", ctl_unbind, "NIC...", "give NICs back to the kernel"},
     {"speed", ctl_speed, "[--json] [--cipher NAME] [--size N]", "time the ciphers on this CPU"},
     {"check", ctl_check, "FILE [--OPTION ...]", "find errors, and say what takes the fast path"},
+    {"switch", ctl_switch, "[--back] [--wait SECONDS] UNIT",
+     "make OpenVPN's systemd unit run Penstock, or OpenVPN again"},
 };
 
 static int usage(FILE *to)

@@ -16,6 +16,16 @@ _penstock_names_in() {
     done
 }
 
+# The instances that `switch` takes, and once the word looks like one, their units' whole names.
+_penstock_units() {
+    local role
+    for role in server client ""; do
+        _penstock_names_in "/etc/openvpn/$role" .conf
+        [[ $cur == openvpn* ]] &&
+            _penstock_names_in "/etc/openvpn/$role" .conf | sed "s/^/openvpn${role:+-}$role@/"
+    done
+}
+
 # _penstock_argument DAEMON SYNTAX: completes one argument, from its syntax such as [FILE|stdin].
 _penstock_argument() {
     local choices choice
@@ -27,6 +37,7 @@ _penstock_argument() {
         USER) _penstock_offer < <(compgen -u) ;;
         GROUP) _penstock_offer < <(compgen -g) ;;
         PID) _penstock_offer < <(_penstock_names_in /run/penstock .sock) ;;
+        UNIT) _penstock_offer < <(_penstock_units) ;;
         INTERFACE) _penstock_offer < <(_penstock_names_in /sys/class/net) ;;
         NIC...)
             _penstock_offer < <(_penstock_names_in /sys/class/net
@@ -66,7 +77,7 @@ _penstock() {
 
 _penstockctl() {
     local cur prev words cword help at=1 usage
-    _init_completion -n : || return
+    _init_completion -n :@ || return
     help=$("$1" --help 2>/dev/null)
     [[ ${words[1]} == --pid || ${words[1]} == --instance ]] && at=3
     usage=$(awk -v name="${words[at]-}" '/^  [a-z]/ && $1 == name' <<<"$help")
@@ -86,7 +97,7 @@ _penstockctl() {
         _penstock_offer < <(grep -oP '(?<=[[ ])--?[a-z][a-z-]*' <<<"$usage")
     elif [[ $prev == -* && $usage =~ "$prev "([A-Z]+)(]|$) ]]; then
         _penstock_argument "${1%ctl}" "${BASH_REMATCH[1]}"
-    elif [[ $usage =~ (NIC\.\.\.|PROGRAM) ]]; then
+    elif [[ $usage =~ (NIC\.\.\.|PROGRAM|UNIT) ]]; then
         _penstock_argument "${1%ctl}" "${BASH_REMATCH[1]}"
     fi
 }

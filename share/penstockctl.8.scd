@@ -66,7 +66,7 @@ which it needs no daemon.
 	addresses of *export-address*. *--wait* shows the progress until then.
 	*--cancel* takes clients again.
 
-*reload*
+*reload* [*--dry-run*]
 	Apply new certificates, revocation lists, pushes and per-client files, with
 	no loss. A bad file, or a change that needs a restart, alters nothing and is
 	named.
@@ -82,6 +82,15 @@ which it needs no daemon.
 *check* _FILE_ [*--*_OPTION_ ...]
 	Take the daemon's arguments, report every error at once, and say which
 	packets will take the fast path. It needs no privilege.
+
+*switch* [*--back*] [*--wait* _SECONDS_] _UNIT_
+	Make one of OpenVPN's systemd units run Penstock, or with *--back* OpenVPN
+	again. _UNIT_ is _openvpn-server@NAME_, _openvpn-client@NAME_ or
+	_openvpn@NAME_, or just _NAME_. The unit keeps its name, arguments and
+	drop-ins, so whatever restarts it goes on working. The file is checked first.
+	A unit that runs is restarted, and is put back as it was if the daemon does
+	not come up, or a client that was connected is not so again, within 60
+	seconds or _SECONDS_. A unit that is stopped stays so.
 
 *nics* [*--json*]
 	List the NICs, and what each can do with AF_XDP and DPDK.
@@ -115,6 +124,9 @@ _/run/penstock/PID.sock_, _/run/penstock/PID.name_
 
 _/etc/penstock/nics_
 	The NICs to bind at boot.
+
+_/etc/systemd/system/UNIT.service.d/00-penstock\*.conf_
+	The links that *switch* makes.
 
 _@DOCDIR@/docs/_
 	The full manual: see _operating.md_, _observing.md_ and _dpdk.md_.

@@ -11,3 +11,12 @@ endforeach
 # Always wanted, so that `penstockctl bind --persist` has nothing to enable.
 install_symlink('penstock-bind.service', pointing_to: '../penstock-bind.service',
                 install_dir: unit_dir / 'sysinit.target.wants')
+
+# What `penstockctl switch` links into OpenVPN's units.
+switch_paths = {'sbindir': sbindir, 'libexec': libexec}
+configure_file(input: 'switch/as-openvpn.in', output: 'as-openvpn', configuration: switch_paths,
+               install_dir: libexec, install_mode: 'rwxr-xr-x')
+configure_file(input: 'switch/00-penstock.conf.in', output: '00-penstock.conf',
+               configuration: switch_paths, install_dir: drop_in_dir)
+install_data('switch/00-penstock-capabilities.conf', 'switch/00-penstock-devices.conf',
+             install_dir: drop_in_dir)

@@ -1,13 +1,14 @@
 #include "cli/nics/no_iommu.h"
 
 #include <glob.h>
+#include <libgen.h>
+#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "cli/ctl.h"
-#include "common/util.h"
 
 #define PARAMETER "/sys/module/vfio/parameters/enable_unsafe_noiommu_mode"
 #define RECORD NIC_RECORDS "/" NO_IOMMU_WORD // `bind` has set the parameter
@@ -19,8 +20,8 @@
     "# Opening the device, and learning the physical addresses of the packet buffers.\n" \
     "CapabilityBoundingSet=CAP_SYS_RAWIO CAP_SYS_ADMIN\n"
 
-static const char *const unit_folders[] = {UNITS "/penstock-server@.service.d",
-                                           UNITS "/penstock-client@.service.d"};
+// Those of OpenVPN's units whose capabilities `penstockctl switch` has added to.
+#define SWITCHED "/etc/systemd/system/openvpn*.service.d/00-penstock-capabilities.conf"
 
 static bool is_on(void)
 {
@@ -46,19 +47,40 @@ static void reload_units(void)
     nic_run((char *[]){"/bin/systemctl", "daemon-reload", NULL});
 }
 
+// `name` is that of a unit's folder of drop-ins, and may go on after a slash.
+static int widen_unit(const char *name)
+{
+    char folder[PATH_MAX];
+
+    snprintf(folder, sizeof(folder), UNITS "/%.*s", (int)strcspn(name, "/"), name);
+    mkdir(folder, 0755);
+    return nic_write(DROP_IN_TEXT, "%s" DROP_IN, folder);
+}
+
+static bool narrow_unit(char *drop_in)
+{
+    bool changed = unlink(drop_in) == 0;
+
+    rmdir(dirname(drop_in));
+    return changed;
+}
+
 // The units' own bounds stay as they are, for all the hosts that have no need of this.
 static int widen_units(void)
 {
+    glob_t switched = {0};
+    int error;
+
     if (access(UNITS, F_OK) < 0)
         return 0;
-    for (size_t i = 0; i < ARRAY_SIZE(unit_folders); i++) {
-        mkdir(unit_folders[i], 0755);
-
-        int error = nic_write(DROP_IN_TEXT, "%s" DROP_IN, unit_folders[i]);
-
-        if (error < 0)
-            return error;
-    }
+    if (!(error = widen_unit("penstock-server@.service.d")))
+        error = widen_unit("penstock-client@.service.d");
+    glob(SWITCHED, 0, NULL, &switched);
+    for (size_t i = 0; !error && i < switched.gl_pathc; i++)
+        error = widen_unit(strstr(switched.gl_pathv[i], "openvpn"));
+    globfree(&switched);
+    if (error < 0)
+        return error;
     reload_units();
     puts("Penstock's units now have CAP_SYS_ADMIN and CAP_SYS_RAWIO, which no-IOMMU mode needs. "
          "The dataplane gives both up before the first packet.");
@@ -67,17 +89,30 @@ static int widen_units(void)
 
 static void narrow_units(void)
 {
+    glob_t drop_ins = {0};
     bool changed = false;
 
-    for (size_t i = 0; i < ARRAY_SIZE(unit_folders); i++) {
-        char path[128];
-
-        snprintf(path, sizeof(path), "%s" DROP_IN, unit_folders[i]);
-        changed |= unlink(path) == 0;
-        rmdir(unit_folders[i]);
-    }
+    glob(UNITS "/{penstock,openvpn}*.service.d" DROP_IN, GLOB_BRACE, NULL, &drop_ins);
+    for (size_t i = 0; i < drop_ins.gl_pathc; i++)
+        changed |= narrow_unit(drop_ins.gl_pathv[i]);
+    globfree(&drop_ins);
     if (changed)
         reload_units();
+}
+
+bool no_iommu_follow_switch(const char *unit, bool switched)
+{
+    char path[PATH_MAX];
+    int error = 0;
+
+    if (switched && access(UNITS "/penstock-server@.service.d" DROP_IN, F_OK) == 0) {
+        snprintf(path, sizeof(path), "%s.d", unit);
+        error = widen_unit(path);
+    } else {
+        snprintf(path, sizeof(path), UNITS "/%s.d" DROP_IN, unit);
+        narrow_unit(path);
+    }
+    return !error || !ctl_fail("cannot allow %s no-IOMMU mode: %s", unit, strerror(-error));
 }
 
 bool no_iommu_switch_on(void)

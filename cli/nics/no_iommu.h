@@ -15,5 +15,8 @@ bool no_iommu_is_hosts_choice(void);
 bool no_iommu_switch_on(void);
 // Undoes that, unless a device still uses the mode.
 void no_iommu_switch_off(void);
+// Gives one of OpenVPN's units what Penstock's own now have for the mode, or takes it away. The
+// caller reloads systemd. Returns false after printing why.
+bool no_iommu_follow_switch(const char *unit, bool switched);
 
 void no_iommu_warn(const char *address);
