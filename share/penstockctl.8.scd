@@ -39,7 +39,8 @@ which it needs no daemon.
 
 *doctor* [*--seconds* _N_] [_NAME_ | _ADDRESS_]
 	Watch the counters, ping the busiest peers or those named, and say what slows
-	the tunnel or its logins, and how to fix it. It changes nothing.
+	the tunnel or its logins, and how to fix it. It warns 30 days before a
+	certificate, CA or revocation list expires. It changes nothing.
 
 *why* [*--json*] _NAME_ | _ADDRESS_[:_PORT_]
 	Show the last logins, refusals and departures of the clients with that common
@@ -128,8 +129,11 @@ _/etc/penstock/nics_
 _/etc/systemd/system/UNIT.service.d/00-penstock\*.conf_
 	The links that *switch* makes.
 
+_/usr/share/penstock/monitoring/_
+	Alert rules for Prometheus, and a dashboard for Grafana.
+
 _@DOCDIR@/docs/_
-	The full manual: see _operating.md_, _observing.md_ and _dpdk.md_.
+	The full manual: see _operating.md_, _observing.md_, _monitoring.md_ and _dpdk.md_.
 
 # SEE ALSO
 
