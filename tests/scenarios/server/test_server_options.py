@@ -107,12 +107,11 @@ def test_per_client_directives_and_a_long_push(lab):
 
 def test_addresses_that_end_alike_reach_their_own_clients(lab):
     """The dataplane guesses the peer from an address's low 16 bits."""
+    lab.write("ccd/client1", "ifconfig-push 10.8.0.9 255.0.0.0\n")
+    lab.write("ccd/client2", "ifconfig-push 10.9.0.9 255.0.0.0\n")
     host, hosts = lab.switched(2)
     server = lab.server(PENSTOCK, host, "client-config-dir ccd\nroute 10.9.0.0 255.255.255.0")
-    clients = []
-    for number, address in ((1, "10.8.0.9"), (2, "10.9.0.9")):
-        lab.write(f"ccd/client{number}", f"ifconfig-push {address} 255.0.0.0\n")
-        clients.append(lab.client(STOCK, hosts[number - 1], identity=f"client{number}"))
+    clients = [lab.client(STOCK, hosts[n], identity=f"client{n + 1}") for n in range(2)]
     for client in clients:
         Tunnel(server, client).check(20_000)
 
