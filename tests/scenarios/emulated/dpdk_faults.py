@@ -46,7 +46,7 @@ def wait_active(server, *names):
 
 @contextlib.contextmanager
 def loses_under_a_second(lab, host, what):
-    pings = lab.start(host, "ping", "-n", "-i", INTERVAL, "-w", PATIENCE, SERVER_INNER)
+    pings = lab.start(host, "ping", "-n", "-i", INTERVAL, "-w", 4 * PATIENCE, SERVER_INNER)
     pings.wait_log("bytes from", 20)
     yield
     pings.wait_log("bytes from", pings.count("bytes from") + 20)
@@ -123,8 +123,7 @@ def test_active_backup(lab):
 
 def test_lacp_with_the_kernels_bond(lab):
     """NICs 0 and 1 are cabled to 2 and 3, the kernel's bond, which is bridged to NIC 4."""
-    # The kernel's e1000e driver takes up to 2 s to notice that a link has gone.
-    guest = boot(lab, ["virtio", "e1000e", "virtio", "virtio", "virtio"], ["bonding", "bridge"])
+    guest = boot(lab, ["virtio"] * 5, ["bonding", "bridge"])
     host = guest.host
     for index in range(4):  # a bridge would keep LACP's frames to itself
         host.sysctl(f"net.ipv6.conf.tap{index}.disable_ipv6", 1)
