@@ -1,5 +1,5 @@
-// Preloaded into a daemon, this has net_af_packet pass for mlx5. Both drivers set an MTU in the same
-// way: by an ioctl on the kernel's interface, through a socket that they make for it.
+// Preloaded into a daemon, this has net_af_packet pass for mlx5. Both drivers set an MTU in the
+// same way: by an ioctl on the kernel's interface, through a socket that they make for it.
 #include <dlfcn.h>
 #include <rte_ethdev.h>
 

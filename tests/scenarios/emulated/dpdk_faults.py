@@ -107,7 +107,7 @@ def test_active_backup(lab):
             guest.set_link(index, False)
             wait_active(server, other)
         guest.set_link(index, True)
-        wait_for(lambda: all(device["link_up"] for device in server.status()["ports"][0]["devices"]),
+        wait_for(lambda: all(one["link_up"] for one in server.status()["ports"][0]["devices"]),
                  "both links", PATIENCE)
     with loses_under_a_second(lab, host, "a device goes"):
         unplug(guest, server, FIRST)
