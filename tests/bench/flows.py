@@ -4,7 +4,6 @@ import contextlib
 import time
 from functools import partial
 from pathlib import Path
-from typing import Callable
 
 from harness import PENSTOCK, STOCK, Daemon, Host, Kind, Lab, iperf, link
 from harness.offload import FAR, gateway
@@ -18,6 +17,8 @@ CLIENTS, FLOWS = 500, 10_000
 OFFLOAD, BYPASS, WITHOUT = "flow-offload", "bypass, with no NAT", "Penstock without it"
 TIMED_SECONDS = 1.6  # so that a sample of every flow is in the figure
 KERNEL_SECONDS, FLOOD_RATE = 0.25, 2_000_000
+YOUNG_SECONDS = 7  # in which a new flow is asked about more often
+MILLION_SECONDS = 150  # at most
 KERNEL_TRAIN = 448  # which the TUN's queue holds
 MASQUERADE = """
     table ip nat { chain out { type nat hook postrouting priority 100
@@ -66,7 +67,11 @@ def _tun_packets(host: Host) -> int:
 
 
 def _fast_mpps(server: Daemon, generator: Generator, command: str) -> float:
-    generator.ask(f"{command} seconds=0.5 train={KERNEL_TRAIN}")
+    for _ in range(20):  # flows that were idle have no leases
+        before = _tun_packets(server.host)
+        warm = generator.ask(f"{command} seconds=0.3 train={KERNEL_TRAIN}")
+        if _tun_packets(server.host) - before < min(FLOWS / 2, warm["sent"] / 20):
+            break
     before = _tun_packets(server.host)
     answer = generator.ask(f"{command} seconds={TIMED_SECONDS} train={TRAIN}")
     slow = _tun_packets(server.host) - before
@@ -98,6 +103,10 @@ def flows(bench: Bench, lab: Lab) -> None:
         bypass = _memif_end(stack, lab, "bypass", "bypass lan0 172.16.0.0/24", False)
         without = _memif_end(stack, lab, "without", "", True)[1]
         stock = _veth_end(stack, lab, STOCK)
+        works = {f"{FLOWS:,} flows, {way}ing, {label}": f"{verb} size={size} flows={FLOWS}"
+                 for way, verb in (("decrypt", "up"), ("encrypt", "down"))
+                 for size, label in (("64", "64 bytes"), ("imix", "IMIX"))}
+
         for generator in (stock, without, offload[1]):
             for verb in ("up", "up", f"down {nat}"):  # until conntrack has every flow
                 generator.ask(f"{verb} flows={FLOWS} repeat=1 rate=20000 seconds=0.55")
@@ -106,19 +115,18 @@ def flows(bench: Bench, lab: Lab) -> None:
         for _ in range(10):
             if offload[0].status()["flow_offload"][0]["flows"] < FLOWS:
                 offload[1].ask(f"up flows={FLOWS} rate=100000 seconds=1")
+        offload[1].ask(f"up flows={FLOWS} rate=50000 seconds={YOUNG_SECONDS}")
 
-        for way, verb in (("decrypt", "up"), ("encrypt", "down")):
-            for size in ("64", "imix"):
-                work = f"{FLOWS:,} flows, {way}ing, {'IMIX' if size == 'imix' else '64 bytes'}"
-                command = f"{verb} size={size} flows={FLOWS}"
-                subjects: dict[str, Callable[[], float]] = {
-                    OFFLOAD: partial(_fast_mpps, *offload, f"{command} {nat}"),
-                    BYPASS: partial(_fast_mpps, *bypass, command),
-                    WITHOUT: partial(_kernel_mpps, without, f"{command} {nat}"),
-                    "OpenVPN, on veth": partial(_kernel_mpps, stock, f"{command} {nat}")}
-                bench.in_turn(work, "Mpps", subjects)
-                bench.target(work, OFFLOAD, 0.7, over=BYPASS)
-                bench.target(work, OFFLOAD, 3, over=WITHOUT)
+        # These two first, since the grants would run out during the others' turns.
+        for work, command in works.items():
+            bench.in_turn(work, "Mpps", {OFFLOAD: partial(_fast_mpps, *offload, f"{command} {nat}"),
+                                         BYPASS: partial(_fast_mpps, *bypass, command)})
+            bench.target(work, OFFLOAD, 0.7, over=BYPASS)
+        for work, command in works.items():
+            bench.in_turn(work, "Mpps", {
+                WITHOUT: partial(_kernel_mpps, without, f"{command} {nat}"),
+                "OpenVPN, on veth": partial(_kernel_mpps, stock, f"{command} {nat}")})
+            bench.target(work, OFFLOAD, 3, over=WITHOUT)
 
 
 def flows_stream(bench: Bench, lab: Lab) -> None:
@@ -155,10 +163,10 @@ def flows_million(bench: Bench, lab: Lab) -> None:
         generator.ask("up seconds=0.2 rate=1000")
         empty, spent, began = _megabytes(server), _cpu_seconds(server), time.monotonic()
         # Flows that were passed over are made up for by others, of twice as many.
-        generator.tell("up flows=2000000 repeat=8 rate=320000 seconds=55")
+        generator.tell(f"up flows=2000000 repeat=8 rate=320000 seconds={MILLION_SECONDS}")
         for count in (100_000, 1_000_000):
             while (held := server.status()["flow_offload"][0]["flows"]) < count:
-                assert time.monotonic() < began + 55, f"only {held:,} flows"
+                assert time.monotonic() < began + MILLION_SECONDS, f"only {held:,} flows"
                 time.sleep(0.25)
             subject = f"{count:,} flows"
             bench.add("Granting, for each flow", subject, "us of CPU",
