@@ -1,22 +1,18 @@
-// penstockctl check: reads a configuration as the daemon would, and says where its traffic will go.
-// It needs no privilege and changes nothing.
-#include <errno.h>
-#include <grp.h>
+// penstockctl check: reads a configuration as the daemon would, and says whether it would start
+// and where its traffic will go. It needs no privilege and changes nothing.
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <net/if_arp.h>
 #include <netpacket/packet.h>
-#include <pwd.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "cli/ctl.h"
+#include "cli/forecast/forecast.h"
 #include "cli/nics/nic.h"
 #include "common/messages/msg_dpdk.h"
 #include "config/config.h"
 #include "control/auth/keyfile.h"
-#include "control/auth/tls.h"
 
 static unsigned error_count, warning_count;
 
@@ -27,45 +23,6 @@ static void print_message(enum log_level level, const char *line)
     error_count += level == LEVEL_ERROR;
     warning_count += level == LEVEL_WARNING;
     fprintf(stderr, "%s: %s\n", level == LEVEL_ERROR ? "error" : "warning", line);
-}
-
-// What could not be read has been reported already.
-static bool is_unread(const struct config_blob *blob)
-{
-    return blob->path != NULL && blob->size == 0;
-}
-
-static void check_certificates(const struct config *config)
-{
-    const struct config_tls *tls = &config->tls;
-    struct config *copy = config_copy(config, 0);
-    struct tls_context *context = NULL;
-    char passphrase[1024] = "";
-    int error;
-
-    if (copy == NULL || is_unread(&tls->ca) || is_unread(&tls->cert) || is_unread(&tls->key) ||
-        is_unread(&tls->pkcs12) || is_unread(&tls->extra_certs) || is_unread(&tls->dh) ||
-        is_unread(&tls->crl) ||
-        (tls->key.path == NULL && tls->pkcs12.path == NULL && tls->cert.path != NULL) ||
-        (tls->cert.path == NULL && tls->key.path != NULL) || tls->pkcs11.id != NULL) {
-        config_free(copy);
-        return;
-    }
-    // Only a running daemon follows these paths. A list in a file has been read, and is checked.
-    copy->tls.fingerprint_only |= tls->ca.path == NULL;
-    copy->tls.capath = copy->tls.crl_path = NULL;
-    copy->tls.crl_is_directory = false;
-    if (tls->askpass_file.size > 0)
-        sscanf((const char *)tls->askpass_file.data, "%1023[^\n]", passphrase);
-    error = tls_context_new(&context, copy, passphrase[0] != '\0' ? passphrase : NULL);
-    if (error == -ENOKEY)
-        log_warning("the private key is not checked, because it needs a passphrase");
-    else if (error == -EKEYREJECTED)
-        log_error("%s: this is not the private key's passphrase", tls->askpass_file.where);
-    explicit_bzero(passphrase, sizeof(passphrase));
-    if (error == 0)
-        tls_context_free(context);
-    config_free(copy);
 }
 
 static void check_key_file(const struct config_blob *blob, enum keyfile_kind kind)
@@ -92,44 +49,25 @@ static void check_key_files(const struct config *config)
         if (link->tls_crypt_v2.where != previous.tls_crypt_v2.where)
             check_key_file(&link->tls_crypt_v2,
                            config->tls.server ? KEYFILE_CRYPT_V2_SERVER : KEYFILE_CRYPT_V2_CLIENT);
+        if (link->tls_auth.where != previous.tls_auth.where && link->tls_auth.path != NULL &&
+            config->data.auth == DIGEST_NONE)
+            log_error("%s: it needs a digest, and `auth` is none", link->tls_auth.where);
         previous = *link;
     }
     check_key_file(&config->data.secret, KEYFILE_STATIC);
     check_key_file(&config->login.token_secret, KEYFILE_AUTH_TOKEN);
 }
 
-static bool is_dpdk_port(const struct config *config, const char *name)
+static void forecast(const struct config *config)
 {
-    for (unsigned i = 0; i < config->dataplane.dpdk_ports.count; i++)
-        if (strcmp(config->dataplane.dpdk_ports.items[i].name, name) == 0)
-            return true;
-    return false;
-}
-
-// The file may be meant for another machine, so these are only warnings.
-static void check_host(const struct config *config)
-{
-    const struct config_dataplane *dataplane = &config->dataplane;
-
-    if (config->process.user != NULL && getpwnam(config->process.user) == NULL)
-        log_warning("user %s does not exist on this machine", config->process.user);
-    if (config->process.group != NULL && getgrnam(config->process.group) == NULL)
-        log_warning("group %s does not exist on this machine", config->process.group);
-    for (unsigned i = 0; i < dataplane->cores.count; i++)
-        if (dataplane->cores.items[i] >= sysconf(_SC_NPROCESSORS_CONF))
-            log_warning("dataplane-cores: this machine has no CPU %d", dataplane->cores.items[i]);
-    for (unsigned i = 0; i < dataplane->bypass.count; i++) {
-        const char *name = dataplane->bypass.items[i].interface;
-
-        if (!is_dpdk_port(config, name) && if_nametoindex(name) == 0)
-            log_warning("bypass: this machine has no interface %s", name);
-    }
-    for (unsigned i = 0; i < dataplane->flow_offload.count; i++) {
-        const char *name = dataplane->flow_offload.items[i];
-
-        if (!is_dpdk_port(config, name) && if_nametoindex(name) == 0)
-            log_warning("flow-offload: this machine has no interface %s", name);
-    }
+    if (config->tls.server != config->tls.client)
+        forecast_tls(config);
+    check_key_files(config);
+    forecast_host(config);
+    forecast_devices(config);
+    forecast_sockets(config);
+    forecast_scripts(config);
+    forecast_plugins(config);
 }
 
 static void explain_link(const struct config *config, const struct config_link *link)
@@ -167,7 +105,7 @@ static void explain_drivers(const struct config *config)
     int count = nic_list(&nics);
 
     for (int i = 0; i < count; i++)
-        if (nics[i].obstacle[0] && nics[i].use && !is_dpdk_port(config, nics[i].interface))
+        if (nics[i].obstacle[0] && nics[i].use && !forecast_is_dpdk_port(config, nics[i].interface))
             printf("  Through %s: %s, because %s.\n", nics[i].interface,
                    config->dataplane.mode == DATAPLANE_XDP ? "generic XDP" : "kernel sockets",
                    nics[i].obstacle);
@@ -207,7 +145,7 @@ static void explain_interfaces(const struct config *config)
         const struct sockaddr_ll *link = (const struct sockaddr_ll *)one->ifa_addr;
 
         if ((link != NULL && link->sll_family != AF_PACKET) || !(one->ifa_flags & IFF_UP) ||
-            (one->ifa_flags & IFF_LOOPBACK) || is_dpdk_port(config, one->ifa_name))
+            (one->ifa_flags & IFF_LOOPBACK) || forecast_is_dpdk_port(config, one->ifa_name))
             continue;
         if (link == NULL || link->sll_hatype != ARPHRD_ETHER)
             printf("  Through %s: kernel sockets, because it is not Ethernet.\n", one->ifa_name);
@@ -221,7 +159,7 @@ static bool is_stacked(const struct config *config, const char *interface)
     struct driver driver;
 
     driver_describe(&driver, interface);
-    return driver.stacked && !driver.vlan && !is_dpdk_port(config, interface);
+    return driver.stacked && !driver.vlan && !forecast_is_dpdk_port(config, interface);
 }
 
 static void explain_bypass(const struct config *config, const char *prefix, const char *interface)
@@ -272,11 +210,27 @@ static void explain(const struct config *config)
         explain_flow_offload(config, config->dataplane.flow_offload.items[i]);
 }
 
+// Every other argument is the daemon's. Returns how many are left.
+static int take_elsewhere(int argc, char **argv)
+{
+    int kept = 1;
+
+    for (int i = 1; i < argc; i++) {
+        if (strcmp(argv[i], "--elsewhere") == 0)
+            forecast_host_level = LEVEL_WARNING;
+        else
+            argv[kept++] = argv[i];
+    }
+    argv[kept] = NULL;
+    return kept;
+}
+
 int ctl_check(int argc, char **argv)
 {
     struct config *config;
     int error;
 
+    argc = take_elsewhere(argc, argv);
     if (argc < 2)
         return CTL_USAGE;
     log_set_sink(print_message);
@@ -284,12 +238,8 @@ int ctl_check(int argc, char **argv)
     config_log_messages(config);
     if (error == 0 && config->tool.kind != TOOL_NONE)
         log_error("these options run a tool, and describe no tunnel");
-    if (config != NULL && config->connections.count > 0) {
-        if (config->tls.server != config->tls.client)
-            check_certificates(config);
-        check_key_files(config);
-        check_host(config);
-    }
+    if (config != NULL && config->connections.count > 0)
+        forecast(config);
     if (error == 0 && error_count == 0)
         explain(config);
     config_free(config);

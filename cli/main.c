@@ -31,7 +31,8 @@ static const struct cli_command {
      "give NICs to DPDK, with --persist at every boot too"},
     {"unbind", ctl_unbind, "NIC...", "give NICs back to the kernel"},
     {"speed", ctl_speed, "[--json] [--cipher NAME] [--size N]", "time the ciphers on this CPU"},
-    {"check", ctl_check, "FILE [--OPTION ...]", "find errors, and say what takes the fast path"},
+    {"check", ctl_check, "[--elsewhere] FILE [--OPTION ...]",
+     "predict the start, and say what takes the fast path"},
     {"switch", ctl_switch, "[--back] [--wait SECONDS] UNIT",
      "make OpenVPN's systemd unit run Penstock, or OpenVPN again"},
 };

@@ -10,6 +10,9 @@ cli_sources = files('check.c', 'ctl.c', 'daemons.c', 'drain.c', 'main.c', 'order
 
 drop_in_dir = get_option('prefix') / get_option('datadir') / 'penstock' / 'drop-ins'
 drop_ins = declare_dependency(compile_args: '-DPENSTOCK_DROP_INS="@0@"'.format(drop_in_dir))
+cli_sources += files('forecast/devices.c', 'forecast/holder.c', 'forecast/host.c',
+                     'forecast/plugins.c', 'forecast/scripts.c', 'forecast/sockets.c',
+                     'forecast/tls.c')
 
 programs += {
   'name': 'penstockctl',

@@ -2,6 +2,7 @@
 // by a server, or given for one client. Nothing here changes the host or the working directory.
 #pragma once
 
+#include <limits.h>
 #include <stdbool.h>
 #include <stddef.h>
 
@@ -65,6 +66,9 @@ bool config_differs(const struct config *old, const struct config *new, const ch
 // are in another order or whose file or block has other contents. Returns 0 or -ENOMEM.
 int config_each_change(const struct config *old, const struct config *new,
                        void (*visit)(void *context, char sign, const char *text), void *context);
+
+// Where the plugin of that name is loaded from: `name` itself, or else `path`.
+const char *config_plugin_path(char path[PATH_MAX], const char *name);
 
 // The value of a `setenv` variable, or NULL.
 const char *config_getenv(const struct config *config, const char *name);

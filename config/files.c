@@ -7,6 +7,8 @@
 #include <unistd.h>
 
 #include "common/base64.h"
+#include "common/util.h"
+#include "config/config.h"
 #include "config/input.h"
 #include "config/parser.h"
 
@@ -260,11 +262,27 @@ static void check_directories(struct parser *parser)
     if (export != NULL)
         check_directory(parser, "tls-export-cert", outside_chroot(parser, export), export);
     check_directory(parser, "tmp-dir", outside_chroot(parser, temporary), temporary);
-    // A service manager makes the status file's directory only when it starts the daemon.
+    // `check` judges these itself, since they may be made only for the start.
     if (!parser->unprivileged) {
         check_output(parser, "status", config->process.status);
         check_output(parser, "writepid", config->process.writepid);
     }
+}
+
+const char *config_plugin_path(char path[PATH_MAX], const char *name)
+{
+    static const char *const folders[] = {"/usr/lib/x86_64-linux-gnu/openvpn/plugins",
+                                          "/usr/lib64/openvpn/plugins", "/usr/lib/openvpn/plugins",
+                                          "/usr/lib/openvpn"};
+
+    if (name[0] == '/' || name[0] == '.')
+        return name;
+    for (size_t i = 0; i < ARRAY_SIZE(folders); i++) {
+        snprintf(path, PATH_MAX, "%s/%s", folders[i], name);
+        if (access(path, F_OK) == 0)
+            break;
+    }
+    return path;
 }
 
 void files_finish(struct parser *parser)

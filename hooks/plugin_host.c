@@ -17,6 +17,7 @@
 #include "common/messages/ipc.h"
 #include "common/messages/msg_hooks.h"
 #include "common/util.h"
+#include "config/config.h"
 #include "hooks/plugin_abi.h"
 #include "requests/hook_request.h"
 
@@ -103,25 +104,11 @@ static void drop_privileges(struct host *host)
     host->dropped = true;
 }
 
-static void *open_library(const char *name)
-{
-    static const char *const folders[] = {"/usr/lib/x86_64-linux-gnu/openvpn/plugins",
-                                          "/usr/lib64/openvpn/plugins", "/usr/lib/openvpn/plugins",
-                                          "/usr/lib/openvpn"};
-    char path[PATH_MAX];
-
-    for (size_t i = 0; name[0] != '/' && name[0] != '.' && i < ARRAY_SIZE(folders); i++) {
-        snprintf(path, sizeof(path), "%s/%s", folders[i], name);
-        if (access(path, F_OK) == 0 || i + 1 == ARRAY_SIZE(folders))
-            return dlopen(path, RTLD_NOW);
-    }
-    return dlopen(name, RTLD_NOW);
-}
-
 // Returns NULL, or why the plugin cannot be used.
 static const char *load(struct abi_entries *entries, const char *name)
 {
-    void *library = open_library(name);
+    char path[PATH_MAX];
+    void *library = dlopen(config_plugin_path(path, name), RTLD_NOW);
 
     if (library == NULL)
         return dlerror();

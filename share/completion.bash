@@ -92,6 +92,8 @@ _penstockctl() {
     elif ((cword == at)); then
         _penstock_offer < <(awk '/^  [a-z]/ { print $1 }' <<<"$help")
     elif [[ ${words[at]} == check ]]; then
+        [[ ${words[at + 1]} == --elsewhere ]] && ((cword > at + 1)) && ((++at))
+        [[ $cur == -* ]] && _penstock_offer <<<--elsewhere
         _penstock_daemon "${1%ctl}" $((at + 1))
     elif [[ $cur == -* ]]; then
         _penstock_offer < <(grep -oP '(?<=[[ ])--?[a-z][a-z-]*' <<<"$usage")

@@ -68,9 +68,11 @@ which it needs no daemon.
 	*--cancel* takes clients again.
 
 *reload* [*--dry-run*]
-	Apply new certificates, revocation lists, pushes and per-client files, with
-	no loss. A bad file, or a change that needs a restart, alters nothing and is
-	named.
+	Apply new certificates, revocation lists, pushes, per-client files, routes,
+	scripts, and *verb*, *max-clients*, *metrics* and *bypass* lines, with no
+	loss. Print what changed, and which clients get new pushes only when they
+	reconnect. A bad file, or a change that needs a restart, alters nothing and
+	is named. *--dry-run* only prints.
 
 *upgrade* [_PROGRAM_]
 	Move to newly installed programs, keeping every tunnel. _PROGRAM_ is the new
@@ -80,9 +82,11 @@ which it needs no daemon.
 
 # WITHOUT A DAEMON
 
-*check* _FILE_ [*--*_OPTION_ ...]
+*check* [*--elsewhere*] _FILE_ [*--*_OPTION_ ...]
 	Take the daemon's arguments, report every error at once, and say which
-	packets will take the fast path. It needs no privilege.
+	packets will take the fast path. Whatever would stop the start on this host,
+	or refuse every peer, is an error. *--elsewhere* makes warnings of what
+	depends on the host or the moment. It needs no privilege.
 
 *switch* [*--back*] [*--wait* _SECONDS_] _UNIT_
 	Make one of OpenVPN's systemd units run Penstock, or with *--back* OpenVPN

@@ -136,6 +136,8 @@ static void add_bypass(struct parser *parser, const struct line *line)
     if (!parse_interface(parser, bypass.interface) ||
         !parse_prefix(parser, line->args[1], &bypass.prefix))
         return;
+    if (parser->config->dataplane.bypass.count == CONFIG_MAX_BYPASS)
+        parser_error(parser, "at most %d lines are possible", CONFIG_MAX_BYPASS);
     bypass.prefix = prefix_network(&bypass.prefix);
     STORE_APPEND(parser->store, parser->config->dataplane.bypass, bypass);
 }

@@ -11,6 +11,8 @@
 #include "supervisor/scripts/scripts.h"
 #include "supervisor/supervisor.h"
 
+_Static_assert(CONFIG_MAX_BYPASS <= BYPASS_MAX_LINES, "every file that is read must fit");
+
 bool reload_outgrows_tables(const struct supervisor *supervisor, const struct config *config)
 {
     return config_most_peers(config) > supervisor->peers.max_peers;
@@ -45,11 +47,6 @@ const char *reload_parts_check(struct reload_parts *parts, const struct supervis
     if (reload_outgrows_tables(supervisor, new) && !runs_installed_program(supervisor))
         return "this max-clients needs new processes, and other programs have been installed "
                "since the start: run `penstockctl upgrade` first";
-    if (new->dataplane.bypass.count > BYPASS_MAX_LINES) {
-        snprintf(parts->why, sizeof(parts->why), "bypass: at most %d lines are possible",
-                 BYPASS_MAX_LINES);
-        return parts->why;
-    }
     if (!moves_metrics(supervisor->config, new))
         return NULL;
     return blame_metrics(parts, new, metrics_try(supervisor, &new->dataplane.metrics));

@@ -135,7 +135,7 @@ def test_every_example_passes_the_check_given_keys(lab, installed):
     assert len(examples) >= 4
     for path in examples:
         shutil.copytree(lab.keys.directory, path.parent, dirs_exist_ok=True)
-        host.run(installed.files / "sbin/penstockctl", "check", "--cd", path.parent,
+        host.run(installed.files / "sbin/penstockctl", "check", "--elsewhere", "--cd", path.parent,
                  "--config", path.name)
 
 
@@ -169,6 +169,9 @@ def test_completion(installed, tmp_path):
         "penstockctl bind --force l": "lo",
         "penstockctl bind --hugepages l": "",
         "penstockctl check a": "a.conf",
+        "penstockctl check --els": "--elsewhere",
+        "penstockctl check --elsewhere a": "a.conf",
+        "penstockctl reload -": "--dry-run",
         "penstockctl check a.conf --topology s": "subnet",
     }.items():
         assert installed.complete(line, tmp_path) == set(expected.split()), line
