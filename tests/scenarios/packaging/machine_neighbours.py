@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import SERVER_INNER, STOCK, ping, wait_for, wait_reachable
+from harness import SERVER_INNER, SERVER_OUTER, STOCK, ping, wait_for, wait_reachable
 from harness.daemon import merge_config
 from harness.lab import SERVER_DEFAULTS
 from harness.machine import Machine
@@ -63,7 +63,12 @@ def test_fail2ban_bans_each_kind_of_caller_and_no_other(lab, unit, protocol, jai
         again = "connect-retry 1 1\nauth-retry nointeract\nserver-poll-timeout 2\nhand-window 4\n"
         lab.client(STOCK, bad[0], wrapped + again + login("wrong"), wait=False)
         lab.client(STOCK, bad[1], wrapped + again + login("right"), identity="foreign", wait=False)
-        lab.client(STOCK, bad[2], link + again, wait=False)
+        if protocol == "udp":
+            lab.client(STOCK, bad[2], again, wait=False)
+        else:
+            for _ in range(5):  # it calls, and hangs up
+                with bad[2].socket() as caller:
+                    caller.connect((SERVER_OUTER, 443))
         wait_for(lambda: banned() == {"192.0.2.3", "192.0.2.4", "192.0.2.5"}, "three bans", 60)
         assert ping(client.host, SERVER_INNER)
 
@@ -75,6 +80,7 @@ def test_fail2ban_bans_each_kind_of_caller_and_no_other(lab, unit, protocol, jai
 
 def test_networkmanager_runs_a_connection_through_penstock(lab, machine):  # noqa: F811
     outside = lab.hosts[1]
+    machine.run("systemctl enable NetworkManager")
     lab.write("admit", '#!/bin/sh\n[ "$username/$password" = ann/secret ]\n', 0o755)
     server = lab.server(STOCK, outside, 'push "route 10.7.0.0 255.255.0.0"\nkeepalive 1 5\n'
                         'push "dhcp-option DNS 10.8.0.1"\nexplicit-exit-notify\n'
@@ -105,9 +111,9 @@ def test_networkmanager_runs_a_connection_through_penstock(lab, machine):  # noq
 
 
 def test_a_container_serves_by_each_way(lab, machine):  # noqa: F811
-    def run(words, config, more=""):
+    def run(words, config):
         machine.write("/etc/openvpn/server/server.conf", merge_config(SERVER, "-setenv\n" + config))
-        machine.run(recipe("containers.md", words).replace(" penstock\n", f" {more} penstock\n"))
+        machine.run(recipe("containers.md", words))
         wait_for(lambda: "Sequence Completed" in machine.run("podman logs vpn").stdout, "its start")
 
     def check(client, way):
@@ -118,7 +124,6 @@ def test_a_container_serves_by_each_way(lab, machine):  # noqa: F811
         wait_reachable(client.host, SERVER_INNER)
         wait_for(lambda: ping(client.host, SERVER_INNER, 20, interval=0.01) and carried() > 30, way)
         machine.run("podman exec vpn penstockctl reload; podman stop vpn")
-        print(machine.run("podman logs vpn").stdout)
         assert machine.run("podman wait vpn; podman rm vpn").stdout.split()[0] == "0"
         client.stop()
 
@@ -136,6 +141,7 @@ def test_a_container_serves_by_each_way(lab, machine):  # noqa: F811
     machine.host.ip("address flush dev eth0")
     lab.hosts[1].run("ethtool -K eth0 tx off tso off gso off")
     leave_to_dpdk(machine.host, "eth0")
-    run("--cap-add NET_RAW", "dataplane socket\n" + dpdk_port("net_af_packet0,iface=eth0", 1),
-        "--network host")
+    run("--network host", "dataplane xdp\n" + dpdk_port("net_af_packet0,iface=eth0", 1))
+    wait_reachable(lab.hosts[1], SERVER_OUTER)
+    assert [port["name"] for port in machine.status("podman exec vpn")["ports"]] == ["wan0"]
     check(lab.client(STOCK, lab.hosts[1]), "fast")
