@@ -66,6 +66,10 @@ def wire(bench: Bench, lab: Lab) -> None:
             daemon.host.run("ethtool -K eth0 gro on")  # as every NIC has
         ways[subject] = tunnels.of_tunnel(tunnel, fast=mode == "xdp")
     _streams(bench, work, ways)
+    auto = ways[AUTO].tunnel
+    assert auto
+    path = auto.client.status()["clients"][0]["path"]
+    assert path["way"] == "af_xdp", f"the host left `auto` no choice: {path['reason']}"
     for subject in (SOCKETS, XDP):
         bench.target(work, AUTO, 0.9, over=subject)
 

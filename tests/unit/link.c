@@ -294,10 +294,10 @@ static void a_refused_datagram_spares_the_rest(void **state)
 static unsigned full_calls;
 
 // Loopback never fills a send buffer, so this says that it is full for the next `full_calls`.
-int sendmmsg(int fd, struct mmsghdr *messages, unsigned count, int flags)
+int sendmmsg(int fd, struct mmsghdr *vmessages, unsigned vlen, int flags)
 {
     if (!full_calls)
-        return (int)syscall(SYS_sendmmsg, fd, messages, count, flags);
+        return (int)syscall(SYS_sendmmsg, fd, vmessages, vlen, flags);
     full_calls--;
     errno = EAGAIN;
     return -1;
