@@ -180,19 +180,24 @@ static void describe(struct paths *paths, struct gates *gates, struct gate *gate
 
 static bool take_facts(struct gate_facts *kept, const struct gate_facts *now)
 {
-    bool changed = memcmp(kept, now, sizeof(*now)) != 0;
+    bool changed = kept->device_count != now->device_count || kept->port != now->port ||
+                   kept->port_serial != now->port_serial || kept->vlan != now->vlan ||
+                   kept->steers != now->steers ||
+                   memcmp(kept->mtus, now->mtus, sizeof(now->mtus)) != 0;
 
-    memcpy(kept, now, sizeof(*now));
+    for (uint32_t i = 0; i < now->device_count; i++)
+        changed |= kept->devices[i].ifindex != now->devices[i].ifindex ||
+                   strcmp(kept->devices[i].name, now->devices[i].name) != 0;
+    *kept = *now;
     return changed;
 }
 
 bool gates_refresh(struct paths *paths, struct gates *gates)
 {
     const struct link *tunnel = link_get(paths, paths->tunnel);
-    struct gate_facts facts;
+    struct gate_facts facts = {0};
     bool changed;
 
-    memset(&facts, 0, sizeof(facts));
     if (tunnel && !tunnel->is.has_xdp && !tunnel->is.master)
         add_device(&facts, tunnel);
     changed = take_facts(&gates->tunnel, &facts);
@@ -202,7 +207,7 @@ bool gates_refresh(struct paths *paths, struct gates *gates)
     for (struct gate *gate = gates->items; gate < gates->items + gates->count; gate++) {
         char why[PATHS_REASON_SIZE] = "";
 
-        memset(&facts, 0, sizeof(facts));
+        facts = (struct gate_facts){0};
         if (tunnel && !gates->tunnel.device_count)
             snprintf(why, sizeof(why), "%s has an XDP program, or is in a VRF", tunnel->is.name);
         else

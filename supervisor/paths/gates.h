@@ -12,7 +12,6 @@ struct gate_facts {
     uint32_t port, port_serial;
     uint16_t vlan;
     bool steers; // the XDP program has to be told of a flow, and can be
-    bool zero;
 };
 
 // A named interface.

@@ -73,11 +73,11 @@ class Connection:
     def body(self, way: int, payload: bytes = b"", flags: int = ACK) -> bytes:
         (source, source_port), (destination, port) = self.ends[way]
         if self.protocol == UDP:
-            return _summed(source, destination, UDP,
-                           struct.pack("!HHHH", source_port, port, 8 + len(payload), 0) + payload, 6)
+            header = struct.pack("!HHHH", source_port, port, 8 + len(payload), 0)
+            return _summed(source, destination, UDP, header + payload, 6)
         options = b"\2\4\5\xb4\1\3\3\7" if flags & SYN else b""
-        header = struct.pack("!HHIIBBHHH", source_port, port, self.next[way] % 2**32,
-                             self.heard[1 - way] % 2**32, 0x50 + 4 * len(options), flags, 60000, 0, 0)
+        header = struct.pack("!HHIIBBH4x", source_port, port, self.next[way] % 2**32,
+                             self.heard[1 - way] % 2**32, 0x50 + 4 * len(options), flags, 60000)
         self.next[way] += len(payload) + bool(flags & (SYN | FIN))
         return _summed(source, destination, TCP, header + options + payload, 16)
 

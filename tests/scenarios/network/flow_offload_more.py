@@ -361,7 +361,8 @@ def test_is_carried_under(lab, firewall):
 def test_a_connection_with_a_helper_stays_with_the_kernel(lab):
     site = gateway(lab, rules=MASQUERADE + """
         table inet t { ct helper sip { type "sip" protocol udp; }
-            chain c { type filter hook prerouting priority 0; udp dport 5060 ct helper set "sip"; }; }""")
+            chain c { type filter hook prerouting priority 0
+                udp dport 5060 ct helper set "sip"; }; }""")
     helped, plain = (Talk(site.client.host, site.internet, FAR, port) for port in (5060, 7000))
     with talking(helped, plain):
         wait_for(lambda: min(site.carried()) > 100, "the other to be carried")
