@@ -43,6 +43,17 @@ static void run_command(const struct dns_process *process, const char *type)
 
 // ---- The host's resolver ----
 
+static enum dns_manager find_manager(void)
+{
+    enum dns_manager manager;
+    struct words lines;
+
+    resolver_file_own_lines(&lines);
+    manager = manager_find(&lines);
+    words_clear(&lines);
+    return manager;
+}
+
 static void undo_claim(struct dns_process *process)
 {
     if (process->claim.change.manager == MANAGER_FILE)
@@ -54,7 +65,7 @@ static void undo_claim(struct dns_process *process)
 static void tidy(void)
 {
     claims_sweep(service_undo);
-    if (manager_find() != MANAGER_NONE)
+    if (find_manager() != MANAGER_NONE)
         resolver_file_set("", NULL);
 }
 
@@ -77,7 +88,7 @@ static bool set_profile(struct dns_process *process, enum dns_manager manager,
 
 static void set_resolver(struct dns_process *process)
 {
-    enum dns_manager manager = manager_find();
+    enum dns_manager manager = find_manager();
     struct dns_profile profile = {0};
     bool worked = manager != MANAGER_NONE &&
                   profile_choose(&profile, &process->variables, manager != MANAGER_RESOLVED) &&

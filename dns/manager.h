@@ -1,6 +1,8 @@
 // Who is in charge of this host's name servers.
 #pragma once
 
+struct words;
+
 // Claims store these numbers.
 enum dns_manager {
     MANAGER_NONE, // the resolver is that of another network namespace, and must be left alone
@@ -9,5 +11,6 @@ enum dns_manager {
     MANAGER_RESOLVED,
 };
 
-enum dns_manager manager_find(void);
+// `lines` are the resolver's file's own.
+enum dns_manager manager_find(const struct words *lines);
 const char *manager_name(enum dns_manager manager);

@@ -68,28 +68,6 @@ static bool is_kept(const char *record, const char *claim)
     return strcmp(name, claim) != 0 && claim_is_held(name);
 }
 
-static void take_apart(struct resolver_text *parts, const char *text, const char *claim)
-{
-    const char *block_end = text;
-
-    for (size_t length; *text; text += length) {
-        length = strcspn(text, "\n");
-        length += text[length] == '\n';
-        if (starts_with(text, DNS_FILE_MARK ":")) {
-            // Should somebody have deleted that mark, no line is taken for ours.
-            block_end = strstr(text, "\n" END) ? strstr(text, "\n" END) : text;
-        } else if (starts_with(text, RECORD)) {
-            if (is_kept(text + strlen(RECORD), claim))
-                words_add(&parts->records, "%.*s", (int)strcspn(text + strlen(RECORD), "\n"),
-                          text + strlen(RECORD));
-        } else if (starts_with(text, OFF)) {
-            words_add(&parts->lines, "%.*s", (int)(length - strlen(OFF)), text + strlen(OFF));
-        } else if (text >= block_end && !starts_with(text, END)) {
-            words_add(&parts->lines, "%.*s", (int)length, text);
-        }
-    }
-}
-
 // Collects the words after the first: those before "search" in `first`, and the rest in `second`.
 static void collect(const char *line, struct words *first, struct words *second)
 {
@@ -105,6 +83,49 @@ static void collect(const char *line, struct words *first, struct words *second)
             words_add(first, "%s", word);
     }
     free(copy);
+}
+
+// Somebody may have added lines of their own between the marks.
+static bool is_from_records(const char *line, size_t length, const struct words *servers,
+                            const struct words *domains)
+{
+    const size_t start = strlen("nameserver ");
+
+    for (size_t i = 0; starts_with(line, "nameserver ") && i < servers->count; i++)
+        if (length == start + strlen(servers->items[i]) + 1 &&
+            starts_with(line + start, servers->items[i]))
+            return true;
+    return domains->count && starts_with(line, "search ");
+}
+
+static void take_apart(struct resolver_text *parts, const char *text, const char *claim)
+{
+    struct words all = {0}, servers = {0}, domains = {0};
+    const char *block_end = text;
+
+    for (size_t length; *text; text += length) {
+        length = strcspn(text, "\n");
+        length += text[length] == '\n';
+        if (starts_with(text, DNS_FILE_MARK ":")) {
+            // Should somebody have deleted that mark, no line is taken for ours.
+            block_end = strstr(text, "\n" END) ? strstr(text, "\n" END) : text;
+        } else if (starts_with(text, RECORD)) {
+            const char *record = text + strlen(RECORD);
+
+            words_add(&all, "%.*s", (int)strcspn(record, "\n"), record);
+            collect(all.items[all.count - 1], &servers, &domains);
+            if (is_kept(record, claim))
+                words_add(&parts->records, "%s", all.items[all.count - 1]);
+        } else if (starts_with(text, OFF)) {
+            words_add(&parts->lines, "%.*s", (int)(length - strlen(OFF)), text + strlen(OFF));
+        } else if (!starts_with(text, END) &&
+                   (text >= block_end || !is_from_records(text, length, &servers, &domains))) {
+            words_add(&parts->lines, "%.*s", (int)length, text);
+        }
+    }
+    words_clear(&all);
+    words_clear(&servers);
+    words_clear(&domains);
 }
 
 static void write_words(FILE *out, const char *before, const struct words *words)
@@ -224,6 +245,17 @@ bool resolver_file_set(const char *claim, const struct dns_profile *profile)
         close(lock);
     free(old);
     return worked;
+}
+
+void resolver_file_own_lines(struct words *lines)
+{
+    struct resolver_text parts = {0};
+    char *text = read_file();
+
+    take_apart(&parts, text ? text : "", "");
+    words_clear(&parts.records);
+    *lines = parts.lines;
+    free(text);
 }
 
 bool resolver_file_has_lost(const char *claim)

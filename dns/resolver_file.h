@@ -14,5 +14,7 @@
 // Sets the claim's record, or with no `profile` removes it. Those of claims that nobody holds go
 // too. Returns false after logging.
 bool resolver_file_set(const char *claim, const struct dns_profile *profile);
+// Sets `lines` to the file as it would be with no tunnel, so with nothing that a server has pushed.
+void resolver_file_own_lines(struct words *lines);
 // Whether another program has written the file without that record, and seems to have finished.
 bool resolver_file_has_lost(const char *claim);

@@ -81,6 +81,18 @@ def test_the_file_through_updates_upgrades_and_kills(lab):
     assert file.read_bytes() == OWN.encode()
 
 
+def test_lines_that_are_added_between_the_marks_stay(lab):
+    server, host = lab.pair()
+    file, pushed = host.resolver_file, "nameserver 10.8.0.1\n"
+    added = "nameserver 10.8.0.10\n# Mine\noptions timeout:1\n"
+    file.write_bytes(OWN.encode())
+    lab.server(STOCK, server, FIRST)
+    client = lab.client(PENSTOCK, host)
+    file.write_bytes(file.read_bytes().replace(pushed.encode(), (pushed + added).encode()))
+    client.stop()
+    assert file.read_bytes() == (added + OWN).encode()
+
+
 def test_a_failed_up_script_leaves_nothing(lab):
     server, host = lab.pair()
     lab.server(STOCK, server, FIRST)
