@@ -1,5 +1,6 @@
 // Whether plugins and PKCS#11 modules would load. To open one would run its code, so the dynamic
-// loader is only asked to list what it needs.
+// loader is only asked to list what it needs, and only where that runs none either.
+#include <elf.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <spawn.h>
@@ -11,6 +12,7 @@
 
 #include "cli/forecast/forecast.h"
 #include "common/messages/file_request.h"
+#include "common/util.h"
 
 #define LOADER "/lib64/ld-linux-x86-64.so.2"
 
@@ -45,23 +47,50 @@ static void ask_loader(const char *path, char complaint[LOG_LINE_MAX])
     complaint[status || strstr(complaint, "not found") ? strcspn(complaint, "\n") : 0] = '\0';
 }
 
-static bool mentions(int fd, const char *symbol)
+// Even to list, the loader starts a file's audit libraries, and a malformed file can take it over.
+// Returns why it must not see this one, or NULL.
+static const char *danger_of(int fd, const char *bytes, size_t size)
 {
-    char *bytes;
-    size_t size;
-    bool found;
+    static const Elf64_Sxword tags[] = {DT_AUDIT, DT_DEPAUDIT};
+    struct stat status;
 
-    if (file_read_whole(fd, SIZE_MAX, &bytes, &size) < 0)
-        return true;
-    found = memmem(bytes, size, symbol, strlen(symbol)) != NULL;
+    if (fstat(fd, &status) < 0 || (status.st_uid != 0 && status.st_uid != geteuid()) ||
+        (status.st_mode & S_IWOTH))
+        return "another user can change it";
+    for (size_t i = 0; i < ARRAY_SIZE(tags); i++)
+        if (memmem(bytes, size, &tags[i], sizeof(tags[i])))
+            return "to list them would run its audit library";
+    return NULL;
+}
+
+static void check_contents(int fd, const char *where, const char *symbol)
+{
+    char link[32], path[PATH_MAX], complaint[LOG_LINE_MAX] = "", *bytes;
+    const char *danger;
+    size_t size;
+
+    // The loader must get the file that was judged, wherever a link leads by then.
+    snprintf(link, sizeof(link), "/proc/self/fd/%d", fd);
+    if (!realpath(link, path) || file_read_whole(fd, SIZE_MAX, &bytes, &size) < 0) {
+        log_warning("%s: not checked, because it cannot be read", where);
+        return;
+    }
+    danger = danger_of(fd, bytes, size);
+    if (danger)
+        log_warning("%s: the libraries that it needs are not checked, because %s", where, danger);
+    else
+        ask_loader(path, complaint);
+    if (complaint[0])
+        host_fault("%s: %s", where, complaint);
+    else if (symbol && !memmem(bytes, size, symbol, strlen(symbol)))
+        host_fault("%s: it is not an OpenVPN plugin", where);
     free(bytes);
-    return found;
 }
 
 static void check_library(const struct config *config, const char *where, const char *written,
                           const char *symbol)
 {
-    char path[PATH_MAX], complaint[LOG_LINE_MAX];
+    char path[PATH_MAX];
     struct stat status;
     int fd;
 
@@ -77,11 +106,7 @@ static void check_library(const struct config *config, const char *where, const 
         host_fault("%s: %s: %s", where, path, strerror(errno));
     if (fd < 0)
         return;
-    ask_loader(path, complaint);
-    if (complaint[0])
-        host_fault("%s: %s", where, complaint);
-    else if (symbol && !mentions(fd, symbol))
-        host_fault("%s: it is not an OpenVPN plugin", where);
+    check_contents(fd, where, symbol);
     close(fd);
 }
 

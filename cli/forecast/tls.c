@@ -302,10 +302,24 @@ static void load_without_key(struct tls_context **context, struct config *copy)
     tls_context_new(context, copy, NULL);
 }
 
+// A bare name is one of OpenSSL's own modules. A path may be any code, and loading it runs that.
+static bool has_foreign_provider(const struct config_tls *tls)
+{
+    for (unsigned i = 0; i < tls->providers.count; i++) {
+        if (strchr(tls->providers.items[i], '/')) {
+            log_warning("providers: certificates and keys are not checked, because that would "
+                        "run %s",
+                        tls->providers.items[i]);
+            return true;
+        }
+    }
+    return false;
+}
+
 void forecast_tls(const struct config *config)
 {
     const struct config_tls *tls = &config->tls;
-    struct config *copy = config_copy(config, 0);
+    struct config *copy = has_foreign_provider(tls) ? NULL : config_copy(config, 0);
     struct tls_context *context = NULL;
     int error;
 

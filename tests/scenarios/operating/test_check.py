@@ -1,9 +1,12 @@
 """`penstockctl check` predicts the start. check_more.py starts the daemon on the same files."""
 
+import os
+import subprocess
+
 import pytest
 
 from harness import PENSTOCK, STOCK
-from harness.faults import FAULTS, SOUND, check, site
+from harness.faults import FAULTS, PLUGIN, SOUND, check, site
 
 
 def test_check_names_each_fault(lab):
@@ -25,6 +28,25 @@ def test_check_passes_what_only_looks_like_a_fault(lab):
         assert result.returncode == 0, (lines, result)
         assert warning in result.stderr if warning else "0 errors, 0 warnings" in result.stdout, (
             lines, result)
+
+
+def test_check_runs_no_code_that_the_file_names(lab):
+    host, _ = lab.pair()
+    marker, ran = lab.directory / "marker.so", lab.directory / "ran"
+    lab.write("marker.c", PLUGIN.replace('"ran"', f'"{ran}"'))
+    for options in ("-o marker.so", "-o foreign.so", f"-o audit.so -Wl,--audit={marker}",
+                    f"-o depaudit.so -Wl,--depaudit={marker}"):
+        subprocess.run(["cc", "-shared", "-fPIC", "marker.c", *options.split()],
+                       cwd=lab.directory, check=True)
+    os.chown(lab.directory / "foreign.so", 65534, 65534)
+    for line, warning in [("plugin ./audit.so", "its audit library"),
+                          ("plugin ./depaudit.so", "its audit library"),
+                          ("pkcs11-providers ./audit.so", "its audit library"),
+                          ("plugin ./foreign.so", "another user can change it"),
+                          (f"providers default {marker}", f"would run {marker}")]:
+        result = check(lab, host, line)
+        assert not ran.exists(), line
+        assert result.returncode == 0 and warning in result.stderr, result
 
 
 def test_check_without_privilege_still_reads_dates(lab):
