@@ -1,6 +1,7 @@
 #include "cli/ctl.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdarg.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -40,6 +41,11 @@ bool ctl_parse_number(const char *option, const char *text, double least, double
         return true;
     ctl_fail("%s needs a number from %g to %g", option, least, most);
     return false;
+}
+
+int ctl_open_lock(const char *path)
+{
+    return open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
 }
 
 void ctl_choose(int pid, const char *name)

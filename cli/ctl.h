@@ -28,6 +28,9 @@ json_t *ctl_glance(int pid);
 // Prints "penstockctl: ..." on standard error, and returns 1.
 int ctl_fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
+// Opens a file for flock() that no other user can open, and so hold. Returns as open() does.
+int ctl_open_lock(const char *path);
+
 // Reads an option's value. Returns false after printing the range that it must be in.
 bool ctl_parse_number(const char *option, const char *text, double least, double most,
                       double *value);

@@ -16,6 +16,7 @@
 #include "cli/nics/no_iommu.h"
 
 #define DRAFT SAVED_NICS_FILE ".new"
+#define LOCK_FILE "/run/penstock-nics.lock"
 #define HEADING                                                                          \
     "# NICs that penstock-bind.service binds to vfio-pci at boot. See penstockctl(8).\n" \
     "# PCI-ADDRESS MAC HUGEPAGES-MB\n"
@@ -150,11 +151,12 @@ static int write_draft(FILE *draft, const struct saved_nic *nic, bool adding)
     return removed;
 }
 
-// The lock on the folder keeps two commands from losing each other's lines.
+// The lock keeps two commands from losing each other's lines.
 static int rewrite(const struct saved_nic *nic, bool adding)
 {
-    int folder = open(SAVED_NICS_FOLDER, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    FILE *draft = folder >= 0 && flock(folder, LOCK_EX) == 0 ? fopen(DRAFT, "we") : NULL;
+    int lock = ctl_open_lock(LOCK_FILE);
+    int folder = lock < 0 ? -1 : open(SAVED_NICS_FOLDER, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    FILE *draft = folder >= 0 && flock(lock, LOCK_EX) == 0 ? fopen(DRAFT, "we") : NULL;
     int result = draft ? write_draft(draft, nic, adding) : -errno;
 
     if (draft) {
@@ -165,6 +167,8 @@ static int rewrite(const struct saved_nic *nic, bool adding)
     }
     if (folder >= 0)
         close(folder);
+    if (lock >= 0)
+        close(lock);
     if (result < 0)
         ctl_fail("cannot write " SAVED_NICS_FILE ": %s", strerror(-result));
     return result;

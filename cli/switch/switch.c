@@ -17,6 +17,7 @@
 #include "cli/switch/unit.h"
 #include "common/util.h"
 
+#define LOCK_FILE "/run/penstock-switch.lock"
 #define SUFFIX ".service"
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789:_.-\\"
 #define OPENVPN_IS_UP "Initialization Sequence Completed"
@@ -321,9 +322,11 @@ int ctl_switch(int argc, char **argv)
         return CTL_USAGE;
     if (geteuid() != 0)
         return ctl_fail("switching a unit needs root");
-    lock = open("/run/systemd/system", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (lock < 0)
+    if (access("/run/systemd/system", F_OK) < 0)
         return ctl_fail("systemd does not run here: start penstock with the arguments of openvpn");
+    lock = ctl_open_lock(LOCK_FILE);
+    if (lock < 0)
+        return ctl_fail("cannot open " LOCK_FILE ": %s", strerror(errno));
     if (flock(lock, LOCK_EX | LOCK_NB) < 0)
         return ctl_fail("another switch is under way");
     setvbuf(stdout, NULL, _IOLBF, 0);

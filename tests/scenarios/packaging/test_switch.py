@@ -23,6 +23,18 @@ def test_the_servers_unit_logs_under_the_name_that_fail2ban_takes(installed):  #
     assert re.findall(r"^SyslogIdentifier=(.*)", unit.read_text(), re.MULTILINE) == ["ovpn-server"]
 
 
+def test_only_root_can_hold_a_switch_up(installed):  # noqa: F811
+    # With no systemctl in its PATH, a switch ends at its first step.
+    said = run("unshare", "--mount", "sh", "-c", """
+        mount -t tmpfs -o mode=755 run /run && mkdir -p /run/systemd/system || exit
+        exec 2>&1
+        flock /run/systemd/system env PATH=/none "$0" switch office
+        flock /run/penstock-switch.lock env PATH=/none "$0" switch office
+        stat -c %a /run/penstock-switch.lock""", installed.files / "sbin/penstockctl").stdout
+    first, second, mode = said.splitlines()
+    assert "cannot run systemctl" in first and "another switch" in second and mode == "600"
+
+
 def test_completion_offers_the_instances(lab, installed):  # noqa: F811
     for name in ("server/office.conf", "server/office.key", "client/work.conf", "old.conf"):
         lab.write(f"etc/{name}", "")
