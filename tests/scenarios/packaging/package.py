@@ -63,7 +63,7 @@ def test_an_upgrade_moves_its_own_daemons_and_keeps_their_tunnels(lab, roles):
     run("dpkg", "--install", PACKAGE)
     assert is_current(tunnel.penstock) and tunnel.penstock.count("Upgrade complete") == 1
     tunnel.check()
-    assert tunnel.stock.count("VERIFY OK: depth=0") == 1
+    assert tunnel.stock.count("Peer Connection Initiated") == 1
     assert other.count("Upgrading") == 0
 
 
