@@ -7,7 +7,9 @@
 
 #include "common/util.h"
 
-#define RULE_DSCP 25 // FRA_DSCP, which came after Debian 12's headers
+// FRA_DSCP and FRA_FLOWLABEL, which came after Debian 12's headers.
+#define RULE_DSCP 25
+#define RULE_FLOW_LABEL 26
 
 // Returns a route's first hop after NULL, and NULL after its last.
 static struct rtnexthop *next_hop(const struct nlattr *multipath, struct rtnexthop *hop)
@@ -251,7 +253,7 @@ struct rule_listing {
 
 static void read_rule(const struct nlmsghdr *message, void *context)
 {
-    const struct nlattr *fields[RULE_DSCP + 1];
+    const struct nlattr *fields[RULE_FLOW_LABEL + 1];
     const struct fib_rule_hdr *header =
         netlink_parse(message, sizeof(*header), fields, ARRAY_SIZE(fields));
     const struct rule_listing *listing = context;
@@ -260,7 +262,8 @@ static void read_rule(const struct nlmsghdr *message, void *context)
         listing->reader(&(struct routing_rule){.family = header->family,
                                                .priority = netlink_get_u32(fields[FRA_PRIORITY]),
                                                .mark = netlink_get_u32(fields[FRA_FWMARK]),
-                                               .by_tos = header->tos || fields[RULE_DSCP]},
+                                               .by_tos = header->tos || fields[RULE_DSCP],
+                                               .by_flow_label = fields[RULE_FLOW_LABEL]},
                         listing->context);
 }
 

@@ -62,7 +62,7 @@ struct routing_rule {
     uint8_t family;
     uint32_t priority;
     uint32_t mark; // that it looks for, or 0
-    bool by_tos;
+    bool by_tos, by_flow_label;
 };
 
 typedef void routing_rule_reader(const struct routing_rule *rule, void *context);

@@ -128,7 +128,10 @@ void facts_describe(struct facts *facts, const struct inspected_flow *flow,
     FILL(facts->unknown, steady);
     FILL(facts->unknown, tos);
     FILL(facts->unknown, hops);
+    FILL(facts->unknown, priority);
     FILL(facts->varying, varying);
+    if (flow->forwards && facts->ipv4)
+        FILL(facts->varying, priority);
     if (!outgoing || flow->pass_tos)
         FILL(facts->varying, tos);
     if (!outgoing || flow->forwards)

@@ -154,6 +154,10 @@ static void read_rule(const struct routing_rule *rule, void *context)
         rules->found[rule->family == AF_INET] = true;
         rules->priority[rule->family == AF_INET] = rule->priority;
     }
+    if (rule->family == AF_INET6 && rule->by_flow_label) {
+        rules->by_label = true;
+        rules->label_priority = rule->priority;
+    }
 }
 
 void tos_rules_read(struct netlink *netlink, struct tos_rules *rules)
@@ -172,6 +176,11 @@ bool tos_rules_find(const struct tos_rules *rules, const struct inspected_flow *
 {
     bool ipv4 = ip_is_v4(&flow->remote.addr);
 
+    if (flow->forwards && !ipv4 && rules->by_label) {
+        snprintf(reason, INSPECT_REASON_SIZE, "ip rule %u depends on the flow label",
+                 rules->label_priority);
+        return true;
+    }
     if (!flow->pass_tos || (!rules->error && !rules->found[ipv4]))
         return false;
     if (rules->error)

@@ -20,6 +20,8 @@ struct tos_routes {
 struct tos_rules {
     bool found[2]; // for IPv6, and for IPv4
     uint32_t priority[2];
+    bool by_label; // some rule looks at IPv6's flow label
+    uint32_t label_priority;
     int error;
 };
 

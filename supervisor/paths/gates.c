@@ -127,6 +127,8 @@ static const struct path_port *find_port(struct paths *paths, struct link *link,
                  carrier->is.name, driver.name);
     else if (link->is.master || carrier->is.master)
         snprintf(why, PATHS_REASON_SIZE, "it is a member of another device");
+    else if (carrier != link && (!link->is.vlan || link->is.maps_priorities))
+        snprintf(why, PATHS_REASON_SIZE, "it puts priorities into its VLAN tags");
     else if (!link->is.up)
         snprintf(why, PATHS_REASON_SIZE, "%s", is_down);
     else if (!(port = port_for_link(paths, carrier, false)))
@@ -134,6 +136,10 @@ static const struct path_port *find_port(struct paths *paths, struct link *link,
     else if (port->state == PORT_OPEN && port->about.generic)
         snprintf(why, PATHS_REASON_SIZE,
                  "XDP runs in generic mode, which is slower than the kernel");
+    // On an AF_XDP port's own NIC, the program is ours.
+    else if ((carrier != link && link->is.has_xdp) || (port->dpdk && carrier->is.has_xdp))
+        snprintf(why, PATHS_REASON_SIZE, "%s has an XDP program, which must see each packet",
+                 link->is.has_xdp && carrier != link ? link->is.name : carrier->is.name);
     return port && port->state == PORT_OPEN && !why[0] ? port : NULL;
 }
 

@@ -153,7 +153,7 @@ static void add_meta(const struct nft_translation *t)
         [NFT_META_OIF] = {FIELD(out_index), 4},
         [NFT_META_IIFNAME] = {FIELD(in_name), IFNAMSIZ},
         [NFT_META_OIFNAME] = {FIELD(out_name), IFNAMSIZ},
-        [NFT_META_PRIORITY] = STEADY(4),
+        [NFT_META_PRIORITY] = {FIELD(priority), 4, "depends on each packet's priority"},
         [NFT_META_MARK] = STEADY(4),
         [NFT_META_IIFTYPE] = STEADY(2),
         [NFT_META_OIFTYPE] = STEADY(2),

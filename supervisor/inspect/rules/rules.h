@@ -19,6 +19,7 @@ struct fields {
     uint8_t in_index[4], out_index[4], in_name[IFNAMSIZ], out_name[IFNAMSIZ];
     uint8_t ethertype[2], family[1], protocol[1], packet_type[1], tos[1], hops[1];
     uint8_t tcp_option[1];         // whether one is there
+    uint8_t priority[4];           // which forwarding takes from IPv4's TOS
     uint8_t state[4], xt_state[4]; // conntrack's, in the bits of nftables and of xt_conntrack
     uint8_t zero[OPERAND_BYTES];
     uint8_t steady[REGISTER_BYTES];  // anything else that is the same for all of a flow's packets
