@@ -98,11 +98,15 @@ static void forget(struct known_flow *flow)
     reclaim_defer(recycle, flow);
 }
 
-static bool may_ask(struct flow_share *share, bool first, uint64_t now_ms)
+static bool has_room_to_ask(bool first)
 {
-    return open_questions[first] < OPEN_QUESTIONS && !ipc_is_congested(dataplane.supervisor) &&
-           (!dataplane.settings.server ||
-            quota_spend(&share->questions, now_ms, 1, QUESTIONS_A_SECOND));
+    return open_questions[first] < OPEN_QUESTIONS && !ipc_is_congested(dataplane.supervisor);
+}
+
+static bool pays_for_question(struct flow_share *share, uint64_t now_ms)
+{
+    return !dataplane.settings.server ||
+           quota_spend(&share->questions, now_ms, 1, QUESTIONS_A_SECOND);
 }
 
 static bool has_its_share(const struct flow_share *share)
@@ -118,7 +122,7 @@ static void take_busy(const struct flow_tuple *out, struct peer_ref ref, uint64_
     if (open_questions[true] >= OPEN_QUESTIONS || !peer_find(ref) ||
         flow_find(&flows.table, out, flow_hash(&flows.table, out)))
         return;
-    if (!has_its_share(share) && may_ask(share, true, now_ms))
+    if (!has_its_share(share) && has_room_to_ask(true) && pays_for_question(share, now_ms))
         flow = flow_add(&flows.table, out, peer_handle(ref), (uint32_t)now_ms);
     if (!flow) {
         counter_set(&share->closed_until_ms, now_ms + CLOSED_MS);
@@ -130,12 +134,14 @@ static void take_busy(const struct flow_tuple *out, struct peer_ref ref, uint64_
     ask(flow_id(&flows.table, flow), (uint32_t)now_ms);
 }
 
+// Any packet can raise a doubt. Beyond its client's quota, the flow waits for its usual turn.
 static void take_doubt(uint32_t id, uint64_t now_ms)
 {
-    if (!records[id].serial || records[id].asking)
+    if (!records[id].serial || records[id].asking ||
+        !pays_for_question(share_of(&flows.table.flows[id]), now_ms))
         return;
     records[id].pause_ms = 0;
-    if (may_ask(share_of(&flows.table.flows[id]), false, now_ms))
+    if (has_room_to_ask(false))
         ask(id, (uint32_t)now_ms);
 }
 
@@ -179,7 +185,7 @@ static bool visit(uint32_t id, uint32_t now_ms)
     if (record->asking || time_before(flow->used_ms + LEASE_MS, now_ms) ||
         (record->epoch == epoch && time_before(now_ms, record->asked_ms + record->pause_ms)))
         return true;
-    if (open_questions[false] >= OPEN_QUESTIONS || ipc_is_congested(dataplane.supervisor))
+    if (!has_room_to_ask(false))
         return false;
     ask(id, now_ms);
     return true;

@@ -4,3 +4,6 @@ dp_commands = declare_dependency(
                             'leases.c', 'peers.c', 'questions.c', 'streams.c',
                             dependencies: dp_forward),
   dependencies: dp_forward)
+
+unit_tests += [['grants', declare_dependency(
+  sources: files('../shared/handoff.c', '../shared/reclaim.c'), dependencies: dp_forward)]]
