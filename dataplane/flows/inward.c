@@ -84,7 +84,8 @@ static void give_up(struct flows *flows, struct worker *worker, uint32_t id)
         give_kernel(flows, worker, mbufs[i]->hash.usr, mbufs[i]);
 }
 
-// Returns false if no sample is worth waiting for.
+// Returns false if no sample is worth waiting for. A sender can see to it that none comes, and must
+// not empty a pool with what waits.
 static bool wait_for_sample(struct flows *flows, struct worker *worker, struct known_flow *flow,
                             struct rte_mbuf *mbuf)
 {
@@ -92,7 +93,8 @@ static bool wait_for_sample(struct flows *flows, struct worker *worker, struct k
     struct flow_work *work = &flows->work[worker->index];
     uint32_t id = flow_id(&flows->table, flow), now_ms = (uint32_t)worker->now_ms;
 
-    if (lease->mark && !time_before(now_ms, lease->sampled_ms + WAIT_MS))
+    if (lease->mark &&
+        (!time_before(now_ms, lease->sampled_ms + WAIT_MS) || memory_is_short(mbuf->pool)))
         give_up(flows, worker, id);
     if (lease->mark && work->waiting_count == FLOWS_WAITING)
         give_up(flows, worker, work->waiting[0].id);

@@ -38,6 +38,8 @@ void memory_leave_thread(void);
 
 // Whether a pool has been short of buffers since the last call.
 bool memory_has_run_dry(void);
+// Whether no more than an eighth of the pool is free. It takes a lock.
+bool memory_is_short(const struct rte_mempool *pool);
 
 static inline struct rte_mempool *packet_pool_for(unsigned size)
 {

@@ -93,6 +93,11 @@ static unsigned stack_count(const struct rte_mempool *pool)
     return count;
 }
 
+bool memory_is_short(const struct rte_mempool *pool)
+{
+    return stack_count(pool) <= pool->size / 8;
+}
+
 static rte_iova_t device_address(const void *buffer)
 {
     const struct rte_memseg *segment = rte_mem_virt2memseg(buffer, NULL);

@@ -1,6 +1,7 @@
 """More of `flow-offload` than CI has time for."""
 
 import ctypes
+import os
 import re
 import signal
 import socket
@@ -259,6 +260,7 @@ STAYS = [
      .replace("priority 0", "priority 200"), "has a quota"),
     (forward_rule('iifname "eth0" oifname "tun0" meta length > 1400 drop'), "length"),
     (forward_rule("ip daddr 10.8.0.2 counter"), "counts packets"),
+    (forward_rule("meta priority 0:6 drop"), "priority"),
     (forward_rule("log"), "logs without a limit"),
     ("iptables-legacy -t mangle -A FORWARD -j TTL --ttl-inc 1", "rewrites packets"),
     ("iptables-legacy -A FORWARD -m quota --quota 999999999", "has a quota"),
@@ -326,6 +328,64 @@ def test_a_program_on_the_forward_hook_keeps_flows_but_not_peers_with_the_kernel
             wait_reason(site, "netfilter hook")
             assert site.server.ctl("status").stdout.count("netfilter hook") == 1
         site.wait_carried()
+
+
+def link_xdp(host, device):
+    """A program that passes everything, in generic mode, until the file is closed."""
+    code = ctypes.create_string_buffer(struct.pack("<BBhiBBhi", 0xb7, 0, 0, 2, 0x95, 0, 0, 0))
+    licence = ctypes.create_string_buffer(b"BSD")
+    index = host.ip_json(f"link show {device}")[0]["ifindex"]
+    loaded = bpf(5, struct.pack("<IIQQ", 6, 2, ctypes.addressof(code), ctypes.addressof(licence)))
+    with open(loaded), host.entered():
+        return open(bpf(28, struct.pack("<IIII", loaded, index, 37, 2)))
+
+
+def test_an_xdp_program_on_a_dpdk_ports_device_keeps_flows_with_the_kernel(lab):
+    site = gateway(lab, dpdk=True)
+    with talking(Talk(site.client.host, site.internet)):
+        site.wait_carried()
+        with link_xdp(site.server.host, "wan0"):
+            wait_reason(site, "wan0 has an XDP program")
+        site.wait_carried()
+
+
+def test_a_routing_rule_by_flow_label_keeps_ipv6_flows_with_the_kernel(lab):
+    if tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) < (6, 14):
+        pytest.skip("such rules came with Linux 6.14")
+    site = gateway(lab)
+    # `ip -6 rule add pref 77 flowlabel 1 prohibit`, which Debian 12's `ip` cannot say.
+    rule = struct.pack("=B6xBIHHI", socket.AF_INET6, 8, 0, 8, 6, 77) + b"".join(
+        struct.pack("=HH", 8, kind) + value.to_bytes(4, "big")
+        for kind, value in ((26, 1), (27, 0xfffff)))
+    with talking(Talk(site.client.host, site.internet, FAR6)):
+        site.wait_carried()
+        with site.server.host.socket(socket.AF_NETLINK, socket.SOCK_RAW) as kernel:
+            kernel.send(struct.pack("=IHHII", 16 + len(rule), 32, 0x405, 1, 0) + rule)
+            assert kernel.recv(1000)[16:20] == bytes(4)
+        wait_reason(site, "ip rule 77 depends on the flow label")
+    with talking(Talk(site.client.host, site.internet)):
+        site.wait_carried()
+
+
+def test_frames_behind_a_refused_sample_leave_buffers_for_others(lab):
+    """They are jumbo frames, for which there are fewer buffers than may wait."""
+    site = gateway(lab)
+    for host in (site.internet, site.server.host):
+        host.ip("link set eth0 mtu 3400")
+    talk = Talk(site.client.host, site.internet, FAR, 7000)
+    with talking(talk):
+        site.wait_carried()
+        site.server.host.nft(forward_rule("udp sport 7000 drop"))
+        time.sleep(2)  # for the lease to end
+        flood, given = talk.ends[1], site.server.packets()["mirror"]
+        segment = socket.IPPROTO_UDP, 103, struct.pack("H", 3000)  # UDP_SEGMENT
+        for _ in range(600):
+            for _ in range(3):
+                flood.sendmsg([bytes(20 * 3000)], [segment], 0, talk.targets[1])
+            time.sleep(0.002)
+        assert site.server.packets()["mirror"] > given + 5000
+    time.sleep(1.5)  # for the warning
+    assert not site.server.count("the packet pool is empty")
 
 
 def check_carried(site):
@@ -401,3 +461,7 @@ def test_a_vlan_under_debians_kernel(lab):
                                  for way in ("sent", "received")) > 300, "packets to be carried")
             assert server.status()["flow_offload"] == [
                 {"interface": "top", "flows": 1, "reason": ""}]
+            guest.run("ip link set top type vlan egress-qos-map 0:5")
+            wait_for(lambda: server.status()["flow_offload"] == [
+                {"interface": "top", "flows": 0, "reason": "it puts priorities into its VLAN tags"}
+            ], "the flow to go back")
