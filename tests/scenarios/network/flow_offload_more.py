@@ -461,7 +461,7 @@ def test_a_vlan_under_debians_kernel(lab):
                                  for way in ("sent", "received")) > 300, "packets to be carried")
             assert server.status()["flow_offload"] == [
                 {"interface": "top", "flows": 1, "reason": ""}]
-            guest.run("ip link set top type vlan egress-qos-map 0:5")
+            guest.run("ip link set top type vlan egress-qos-map 3:5")  # which no packet here has
             wait_for(lambda: server.status()["flow_offload"] == [
                 {"interface": "top", "flows": 0, "reason": "it puts priorities into its VLAN tags"}
             ], "the flow to go back")
