@@ -13,6 +13,8 @@ UPLINKS = {"igb": ["igb"], "e1000e": ["e1000e"], "virtio": ["virtio-rss"], "vmxn
 def rig():
     with Lab() as lab:
         rig = Rig(lab, UPLINKS)
+        # DPDK's driver sets no limit on a frame's buffers, and QEMU takes that for a limit of one.
+        rig.uplinks["vmxnet3"].other_mtu = 1900
         lines = []
         for name, uplink in rig.uplinks.items():
             devices = " ".join(map(rig.guest.pci_address, uplink.nics))
