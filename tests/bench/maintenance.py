@@ -11,15 +11,15 @@ from typing import Any, Callable
 
 from harness import PENSTOCK, SERVER_INNER, Daemon, Kind, Lab
 
-from .before import BEFORE, NOW
+from .before import NOW
 from .generator import CROWD, ROUTE_TO_SOURCES, Generator
-from .results import Bench
+from .results import BEFORE, Bench
 
 BUSY_CLIENTS, ECHOES_A_SECOND = 100, 20
 PATIENCE_SECONDS = 150
 
 
-def _wait(generator: Generator, done: Callable[[Any], bool]) -> Any:
+def _wait(generator: Generator, done: Callable[[Any], object]) -> Any:
     deadline = time.monotonic() + PATIENCE_SECONDS
     while not done(gaps := generator.ask("gaps")):
         assert time.monotonic() < deadline, f"the clients did not come back: {gaps}"

@@ -218,12 +218,11 @@ def asking_a_front_end(lab: Lab, roles: Roles) -> None:
 
 def key_files(lab: Lab, who: str, form: str) -> str:
     """`cert` and `key` lines that name "pem", "der" or "p12" files by URI."""
-    commands = {"pem": [],
-                "der": [f"x509 -in {who}.crt -outform DER -out {who}.crt.der",
+    commands = {"der": [f"x509 -in {who}.crt -outform DER -out {who}.crt.der",
                         f"pkey -in {who}.key -outform DER -out {who}.key.der"],
                 "p12": [f"pkcs12 -export -passout pass: -in {who}.crt -inkey {who}.key "
                         f"-out {who}.{part}.p12" for part in ("crt", "key")]}
-    for command in commands[form]:
+    for command in [] if form == "pem" else commands[form]:
         subprocess.run(["openssl", *command.split()], cwd=lab.keys.directory, check=True)
     suffix = "" if form == "pem" else f".{form}"
     return f"cert file:{lab.keys / who}.crt{suffix}\nkey file://{lab.keys / who}.key{suffix}\n"

@@ -57,7 +57,7 @@ static uint16_t mock_send(void *queue, struct rte_mbuf **frames, uint16_t count)
     return 1;
 }
 
-int rte_eth_iterator_init(struct rte_dev_iterator *iterator, const char *name)
+int rte_eth_iterator_init(struct rte_dev_iterator *iterator, const char *devargs)
 {
     return 0;
 }
@@ -98,33 +98,34 @@ int rte_eth_macaddr_get(uint16_t id, struct rte_ether_addr *mac)
     return 0;
 }
 
-int rte_eth_dev_configure(uint16_t id, uint16_t receiving, uint16_t sending,
-                          const struct rte_eth_conf *settings)
+int rte_eth_dev_configure(uint16_t id, uint16_t nb_rx_queue, uint16_t nb_tx_queue,
+                          const struct rte_eth_conf *eth_conf)
 {
-    if (mock.started || settings->rxmode.mtu > mock.largest_mtu ||
-        (mock_is("net_vmxnet3") && !rte_is_power_of_2(receiving)))
+    if (mock.started || eth_conf->rxmode.mtu > mock.largest_mtu ||
+        (mock_is("net_vmxnet3") && !rte_is_power_of_2(nb_rx_queue)))
         return -EINVAL;
-    mock.settings = *settings;
-    mock.queues = receiving;
+    mock.settings = *eth_conf;
+    mock.queues = nb_rx_queue;
     if (!mock_is("net_ena") && !mock_is("mlx5_pci"))
-        mock.mtu = settings->rxmode.mtu;
+        mock.mtu = eth_conf->rxmode.mtu;
     return 0;
 }
 
-int rte_eth_dev_adjust_nb_rx_tx_desc(uint16_t id, uint16_t *receiving, uint16_t *sending)
+int rte_eth_dev_adjust_nb_rx_tx_desc(uint16_t id, uint16_t *nb_rx_desc, uint16_t *nb_tx_desc)
 {
     return 0;
 }
 
-int rte_eth_rx_queue_setup(uint16_t id, uint16_t queue, uint16_t size, unsigned node,
-                           const struct rte_eth_rxconf *settings, struct rte_mempool *pool)
+int rte_eth_rx_queue_setup(uint16_t id, uint16_t rx_queue_id, uint16_t nb_rx_desc,
+                           unsigned socket_id, const struct rte_eth_rxconf *rx_conf,
+                           struct rte_mempool *pool)
 {
-    mock.descriptors = size;
+    mock.descriptors = nb_rx_desc;
     return 0;
 }
 
-int rte_eth_tx_queue_setup(uint16_t id, uint16_t queue, uint16_t size, unsigned node,
-                           const struct rte_eth_txconf *settings)
+int rte_eth_tx_queue_setup(uint16_t id, uint16_t tx_queue_id, uint16_t nb_tx_desc,
+                           unsigned socket_id, const struct rte_eth_txconf *tx_conf)
 {
     return 0;
 }
@@ -206,22 +207,23 @@ int rte_eth_dev_set_link_up(uint16_t id)
     return 0;
 }
 
-int rte_eth_dev_set_mc_addr_list(uint16_t id, struct rte_ether_addr *groups, uint32_t count)
+int rte_eth_dev_set_mc_addr_list(uint16_t id, struct rte_ether_addr *mc_addr_set,
+                                 uint32_t nb_mc_addr)
 {
-    mock.groups = count;
+    mock.groups = nb_mc_addr;
     return 0;
 }
 
 int rte_eth_dev_callback_register(uint16_t id, enum rte_eth_event_type event,
-                                  rte_eth_dev_cb_fn callback, void *context)
+                                  rte_eth_dev_cb_fn cb_fn, void *cb_arg)
 {
-    mock.callback = callback;
-    mock.context = context;
+    mock.callback = cb_fn;
+    mock.context = cb_arg;
     return 0;
 }
 
 int rte_eth_dev_callback_unregister(uint16_t id, enum rte_eth_event_type event,
-                                    rte_eth_dev_cb_fn callback, void *context)
+                                    rte_eth_dev_cb_fn cb_fn, void *cb_arg)
 {
     return 0;
 }
@@ -233,7 +235,7 @@ int rte_eth_link_get_nowait(uint16_t id, struct rte_eth_link *link)
     return 0;
 }
 
-int rte_eth_stats_get(uint16_t id, struct rte_eth_stats *statistics)
+int rte_eth_stats_get(uint16_t id, struct rte_eth_stats *stats)
 {
     return -ENOTSUP;
 }

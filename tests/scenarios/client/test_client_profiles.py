@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from harness import PENSTOCK, SERVER_INNER, STOCK, Roles, features, ping, wait_for
+from harness import PENSTOCK, SERVER_INNER, SERVER_OUTER, STOCK, Roles, features, ping, wait_for
 
 AS_CLIENT = Roles(STOCK, PENSTOCK)
 

@@ -46,7 +46,8 @@ def burst(t, source, target):
         receiver.setsockopt(socket.SOL_SOCKET, SO_RCVBUFFORCE, 16 << 20)
         receiver.bind((target.address(), 0))
         receiver.setblocking(False)
-        dataplane, lost, before = t.penstock.children()["dataplane"], overflows(target.host), taken(source)
+        dataplane = t.penstock.children()["dataplane"]
+        lost, before = overflows(target.host), taken(source)
         filler, numbers = os.urandom(SIZE), []
         os.kill(dataplane, signal.SIGSTOP)
         try:
@@ -96,7 +97,8 @@ def test_sharing_goes_on_after_an_upgrade_and_a_crash(lab):
 
 @pytest.mark.skipif(len(CPUS) < 2, reason="needs two CPUs")
 def test_by_default_two_cpus_get_a_worker_and_a_helper(lab):
-    server = lab.server(PENSTOCK, lab.host("server"), prefix=["taskset", "-c", f"{CPUS[0]},{CPUS[1]}"])
+    server = lab.server(PENSTOCK, lab.host("server"),
+                        prefix=["taskset", "-c", f"{CPUS[0]},{CPUS[1]}"])
     tasks = Path(f"/proc/{server.children()['dataplane']}/task").iterdir()
     names = [(task / "comm").read_text().strip() for task in tasks]
     assert sorted(name for name in names if name.startswith(("worker", "helper"))) == [

@@ -87,7 +87,8 @@ def test_a_failed_exec_leaves_the_dataplane_alone(lab):
 
 def test_an_order_to_end_waits_for_the_last_counts(lab):
     lab.write("note", '#!/bin/sh\necho "$bytes_received" > bytes\n', 0o755)
-    tunnel = lab.tunnel(Roles(PENSTOCK, STOCK), server="script-security 2\nclient-disconnect ./note")
+    tunnel = lab.tunnel(Roles(PENSTOCK, STOCK),
+                        server="script-security 2\nclient-disconnect ./note")
     server, client = tunnel.server, tunnel.client
     begin_upgrade(lab, server)
     server.signal(signal.SIGTERM)
