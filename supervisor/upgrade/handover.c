@@ -151,7 +151,7 @@ int handover_open(struct handover *handover, int fd, struct config **config)
     if (state->export_channel && state->export_channel != EXPORT_CHANNEL_VERSION)
         return -ENOPROTOOPT;
     error = read_config(&state->config, config);
-    return !error && state->listeners != config_listeners(*config) ? -EADDRINUSE : error;
+    return !error && state->listeners != config_listeners(*config) ? -EPROTO : error;
 }
 
 void handover_close(struct handover *handover)

@@ -272,16 +272,14 @@ int upgrade_answer_trial(const char *folder, const struct config *config, int er
     else if (error == -ENOPROTOOPT)
         log_error(
             "it cannot talk to the running penstock-dataplane, so only a restart can move to it");
-    else if (error == -EADDRINUSE)
-        log_error("it would listen on every `local` line, and the running version took only the "
-                  "last, so only a restart can move to it");
     else if (error && config)
         config_log_messages(config);
     else if (error)
         log_error("it cannot read the state: %s", strerror(-error));
     if (error || account_sandbox(&sandbox, &config->process, SANDBOX_CONTROL) < 0 ||
         !child_runs(folder, "penstock-control") || !child_runs(folder, "penstock-dataplane") ||
-        (hooks_are_configured(config) && !child_runs(folder, "penstock-hooks")))
+        ((hooks_are_configured(config) || config->server.enabled) &&
+         !child_runs(folder, "penstock-hooks")))
         return EXIT_FAILURE;
     return puts(TRIAL_PASSED) < 0;
 }

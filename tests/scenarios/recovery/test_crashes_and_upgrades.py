@@ -252,6 +252,11 @@ def test_a_broken_install_is_refused_and_the_old_programs_still_recover(lab):
                               (["later"], "cannot read this version's state")]:
         result = server.ctl("upgrade", *arguments, check=False)
         assert result.returncode == 1 and reason in result.stderr
+    # A server needs it even with no script, since a reload may bring the first.
+    install(lab.directory / "partial")
+    (lab.directory / "partial/penstock-hooks").unlink()
+    result = server.ctl("upgrade", "partial/penstock", check=False)
+    assert result.returncode == 1 and "penstock-hooks" in result.stderr
     assert server.children() == children
     server.kill_child("control")
     wait_replaced(server, "control")

@@ -151,7 +151,7 @@ def test_only_a_later_login_elsewhere_takes_a_route(lab):
 def test_the_shared_address_goes_while_a_child_cannot_start(lab, child):
     programs = lab.directory / "programs"
     programs.mkdir()
-    for name in ("penstock", "penstock-control", "penstock-dataplane"):
+    for name in ("penstock", "penstock-control", "penstock-dataplane", "penstock-hooks"):
         shutil.copy(program(name), programs)
     server, _ = start(lab, kind=Kind("penstock", str(programs / "penstock"), True))
     wait_table(server.host, SHARED)
