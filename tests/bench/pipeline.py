@@ -84,6 +84,14 @@ class Server:
             if kernel_packets(self.daemon.host) - before < warm["sent"] / 20:
                 break
 
+    def settle(self) -> None:
+        """Until the leases of idle peers have lapsed, their probes would count against the next."""
+        for _ in range(9):
+            before = kernel_packets(self.daemon.host)
+            time.sleep(LEASE_SECONDS)
+            if kernel_packets(self.daemon.host) == before:
+                break
+
     def mpps(self, command: str, seconds: float = SECONDS) -> float:
         self._warm(command, seconds)
         before = kernel_packets(self.daemon.host)
@@ -130,6 +138,7 @@ def pipeline(bench: Bench, lab: Lab) -> None:
                     bench.add(work, many, "Mpps", server.mpps(f"{verb} size={size}", LEASE_SECONDS))
                     bench.add(f"Leases of {bench.clients:,} busy peers", f"{way}ing",
                               "% of the worker", 100 * server.port.kernel_share)
+                    server.settle()
                 bench.target(work, many, 0.75, over=ONE_PEER)
                 if size == 64:
                     bench.target(work, ONE_PEER, 0.5, over=LIBRARY)
