@@ -1,6 +1,6 @@
 """What the daemon does to the host: the device, routes and socket options, beside stock."""
 
-import socket
+import re
 
 import pytest
 
@@ -17,7 +17,9 @@ PUSHES = """
 RECORDER = """
     #!/bin/sh
     echo "$script_type $*" >> "record-$who"
-    env | grep -E '^(dev|ifconfig_|route_|tun_mtu|foreign|signal|script_)' | sort >> "record-$who"
+    # OpenVPN 2.6 lacks route_redirect_gateway_*, which test_newer_directives.py checks.
+    env | grep -E '^(dev|ifconfig_|route_|tun_mtu|foreign|signal|script_)' |
+        grep -v ^route_redirect_gateway_ | sort >> "record-$who"
 """
 
 
@@ -139,10 +141,9 @@ def test_a_small_pushed_buffer_is_applied_with_a_warning(lab, proto):
     assert "rb131072" in tunnel.client.host.run("ss", "-Hanm", f"--{proto}").stdout
 
 
-def test_buffers_are_left_to_the_kernel(lab):
+def test_handshakes_and_data_get_ample_buffers_by_default(lab):
     host, _ = lab.pair()
     server = lab.server(PENSTOCK, host)
-    with host.socket(kind=socket.SOCK_DGRAM) as plain:
-        default = plain.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF)
-    assert host.run("ss", "-Hlunm").stdout.count(f"rb{default},") == 2
+    sizes = sorted(map(int, re.findall(r"\brb(\d+),", host.run("ss", "-Hlunm").stdout)))
+    assert len(sizes) == 3 and sizes[1] >= 4 << 20  # the third socket only sends probes
     assert not server.count("caps the link")

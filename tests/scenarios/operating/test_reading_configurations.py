@@ -16,7 +16,7 @@ MANUAL = Path("/usr/share/man/man8/openvpn.8.gz")
 # What OpenVPN itself has withdrawn.
 WITHDRAWN = {"client-cert-not-required", "ifconfig-pool-linear", "management-client-pf", "no-iv",
              "no-replay", "no-name-remapping", "compat-names", "tls-remote", "http-proxy-timeout"}
-NOT_IN_MANUAL = {"gremlin", "memstats", "override-username"}
+NOT_IN_MANUAL = {"gremlin", "memstats", "ip-remote-hint", "http-proxy-override"}
 
 
 def output(*command):
