@@ -311,6 +311,8 @@ static int set_up(int witness_map)
     timer = event_new(dataplane.base, -1, EV_PERSIST, on_tick, NULL);
     for (unsigned port = 0; port < MAX_PORTS; port++)
         flows.doors[port] = -1;
+    for (unsigned i = 0; flows.work && i < dataplane.settings.worker_count; i++)
+        detour_init(&flows.work[i].detour);
     return flows.shares && flows.work && records && timer &&
                    event_add(timer, &(struct timeval){.tv_usec = SWEEP_MS * 1000}) == 0
                ? 0

@@ -40,6 +40,7 @@ struct opened_packet {
 
 // One worker's own.
 struct flow_work {
+    struct detour detour; // through the kernel, for uploads
     unsigned opened_count;
     struct opened_packet opened[FLOWS_OPENED];
     // Recent packets of unknown connections, by hash: the time in the upper byte, and a count.

@@ -5,6 +5,8 @@
 #include "dataplane/link/port.h"
 
 #define MIRROR_READS 32 // bursts, which empty a mirror's queue
+#define BULK_LENGTH 1000
+#define BULK_RUN 4 // segments
 
 static unsigned port_of(const struct known_flow *flow)
 {
@@ -134,6 +136,39 @@ static ALWAYS_INLINE void forward(struct flows *flows, struct worker *worker,
         judge(flows, worker, flow, packet, opened->mbuf);
 }
 
+static bool is_bulk(const struct arrival *arrival)
+{
+    return arrival->packet.ip && arrival->packet.length >= BULK_LENGTH &&
+           flow_is_tcp(&arrival->packet);
+}
+
+// In copy mode AF_XDP sends each segment by itself, while the kernel forwards a run in one piece.
+// So a worker that uploads keep busy ends their leases. A sample brings each back once it is calm.
+static void weigh_run(struct flows *flows, struct worker *worker, const struct opened_packet *first,
+                      unsigned count)
+{
+    struct detour *detour = &flows->work[worker->index].detour;
+    struct known_flow *flow = flow_of(flows, &first->arrival);
+    uint32_t now_ms = (uint32_t)worker->now_ms;
+    const struct port *port;
+
+    if (!flow || flow->owner != first->sender || !flow->epoch)
+        return;
+    port = worker->devices->ports[port_of(flow)];
+    if (!port || port_state(port)->zero_copy)
+        return;
+    if (detour_is_due(detour, worker->now_ns))
+        detour_review(detour, worker->now_ns, counter_get(&worker->counters->busy_ns), false);
+    detour_count_run(detour, count, (uint64_t)count * first->arrival.packet.length);
+    if (!detour->taken || count < BULK_RUN)
+        return;
+    if (flow_is_leased(flow, FLOW_OUT, now_ms))
+        egress_flush_port(worker);
+    flow->leases[FLOW_OUT].mark = 0;
+    flow->leases[FLOW_OUT].until_ms = flow->leases[FLOW_OUT].sampled_ms = now_ms;
+    flow->out.carry_ms = now_ms;
+}
+
 void flows_forward_opened(struct flows *flows, struct worker *worker)
 {
     struct flow_work *work = &flows->work[worker->index];
@@ -142,8 +177,17 @@ void flows_forward_opened(struct flows *flows, struct worker *worker)
     work->opened_count = 0;
     for (unsigned i = 0; i < count; i++)
         flow_prefetch(&flows->table, work->opened[i].arrival.hash);
-    for (unsigned i = 0; i < count; i++)
-        forward(flows, worker, &work->opened[i]);
+    for (unsigned i = 0, end = 0; i < count; i++) {
+        const struct opened_packet *opened = &work->opened[i];
+
+        if (i >= end && is_bulk(&opened->arrival)) {
+            for (end = i + 1; end < count && is_bulk(&work->opened[end].arrival) &&
+                              work->opened[end].arrival.hash == opened->arrival.hash;)
+                end++;
+            weigh_run(flows, worker, opened, end - i);
+        }
+        forward(flows, worker, opened);
+    }
 }
 
 void flows_from_peer(struct flows *flows, struct worker *worker, const struct peer *peer,

@@ -18,7 +18,7 @@ OFFLOAD, BYPASS, WITHOUT = "flow-offload", "bypass, with no NAT", "Penstock with
 TIMED_SECONDS = 1.6  # so that a sample of every flow is in the figure
 KERNEL_SECONDS, FLOOD_RATE = 0.25, 2_000_000
 YOUNG_SECONDS = 7  # in which a new flow is asked about more often
-MILLION_SECONDS = 150  # at most
+MILLION_SECONDS = 300  # at most
 KERNEL_TRAIN = 448  # which the TUN's queue holds
 MASQUERADE = """
     table ip nat { chain out { type nat hook postrouting priority 100
@@ -131,16 +131,17 @@ def flows(bench: Bench, lab: Lab) -> None:
 
 def flows_stream(bench: Bench, lab: Lab) -> None:
     """one masqueraded TCP stream through a server with one NIC, with and without `flow-offload`"""
-    sites = {subject: gateway(lab, offload=subject == OFFLOAD, client_kind=PENSTOCK)
-             for subject in (OFFLOAD, WITHOUT)}
-    for way, options in (("download", "-R"), ("upload", "")):
-        def gbits(subject: str) -> float:
-            site = sites[subject]
-            return iperf(site.client.host, site.internet, FAR, 1, options) / 1e9
+    for link_kind, offloads in (("without", False), ("with", True)):
+        sites = {subject: gateway(lab, offload=subject == OFFLOAD, client_kind=PENSTOCK,
+                                  offloads=offloads) for subject in (OFFLOAD, WITHOUT)}
+        for way, options in (("download", "-R"), ("upload", "")):
+            def gbits(subject: str) -> float:
+                site = sites[subject]
+                return iperf(site.client.host, site.internet, FAR, bench.seconds, options) / 1e9
 
-        work = f"Masqueraded TCP {way}"
-        bench.in_turn(work, "Gbit/s", {subject: partial(gbits, subject) for subject in sites})
-        bench.target(work, OFFLOAD, 1, over=WITHOUT)
+            work = f"Masqueraded TCP {way}, link {link_kind} offloads"
+            bench.in_turn(work, "Gbit/s", {subject: partial(gbits, subject) for subject in sites})
+            bench.target(work, OFFLOAD, 1, over=WITHOUT)
 
 
 def _megabytes(server: Daemon) -> float:

@@ -6,6 +6,7 @@ import re
 import signal
 import socket
 import struct
+import subprocess
 import time
 
 import pytest
@@ -50,6 +51,30 @@ def test_an_installers_server_carries_downloads_at_full_speed(lab, tables):
     merged, slow, fast = site.tun_packets(), site.host_packets(), sum(site.carried())
     print(f"{fast} packets were carried, and {slow} took the TUN")
     assert max(merged, slow) < fast / 20
+
+
+def test_a_fast_upload_takes_the_kernel_in_copy_mode_until_it_is_calm(lab):
+    site = gateway(lab, client_kind=PENSTOCK)
+    near, far = site.client.host, site.internet
+    with near.socket() as caller, far.socket() as listener:
+        listener.bind((FAR, 5000))
+        listener.listen()
+        caller.connect((FAR, 5000))
+        with listener.accept()[0] as end:
+            sink = subprocess.Popen(["cat"], stdin=end, stdout=subprocess.DEVNULL)
+
+        def carried_share(size, pause):
+            slow, fast, until = site.host_packets(), site.carried()[0], time.monotonic() + 0.5
+            while time.monotonic() < until:
+                caller.sendall(bytes(size))
+                time.sleep(pause)
+            slow, fast = site.host_packets() - slow, site.carried()[0] - fast
+            return fast / (slow + fast)
+
+        wait_for(lambda: carried_share(1200, 0.002) > 0.9, "a calm upload to be carried")
+        wait_for(lambda: carried_share(1 << 20, 0) < 0.1, "bulk to take the kernel")
+        wait_for(lambda: carried_share(1200, 0.002) > 0.9, "it to be carried again")
+    assert sink.wait(10) == 0
 
 
 @on_each_host
