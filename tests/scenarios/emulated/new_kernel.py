@@ -25,6 +25,7 @@ def test_a_stalled_dataplane_leaves_the_host_its_buffers(lab, nic, queues):
     host = lab.host("outside")
     guest = CurrentGuest(lab, host, [nic])
     guest.run(f"ethtool -L eth0 combined {queues}")
+    guest.run("ethtool -K eth0 rxvlan off")  # or bypass would leave the LAN to the kernel
     server, client = serve(lab, guest, "bypass eth0 10.9.0.0/24")
     server.wait_log(f"eth0: AF_XDP, zero-copy, {queues} queue")
     macs = [bytes.fromhex(mac.replace(":", "")) for mac in (host.mac("tap0"), guest.mac(0))]
