@@ -84,7 +84,8 @@ def test_a_run_that_is_cut_short_leaves_nothing(site, end):
     else:
         for pid in [pid for host in site.hosts for pid in pids_of(host, "python3")]:
             os.kill(pid, signal.SIGKILL)
-    assert bench.wait() == {"ctrl-c": 130, "killed": -signal.SIGKILL}.get(end, 1)
+    # A host that has not yet been silent for long enough is given 28 s more for its last words.
+    assert bench.wait(60) == {"ctrl-c": 130, "killed": -signal.SIGKILL}.get(end, 1)
     site.wait_for_state(before)
     if end != "killed":
         assert bench.count("Both hosts are as they were") == (end == "ctrl-c")
