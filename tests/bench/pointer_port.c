@@ -223,6 +223,7 @@ int rte_eth_dev_start(uint16_t id)
         report->kernel_ns += clock_ns() - before; \
     return result
 
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): the libraries chose theirs
 ssize_t write(int fd, const void *buffer, size_t size)
 {
     TIMED_APART(write, fd, buffer, size);
@@ -259,3 +260,4 @@ struct rte_mempool *rte_pktmbuf_pool_create(const char *name, unsigned count, un
     NEXT(rte_memseg_list_walk)(advise, NULL);
     return NEXT(rte_pktmbuf_pool_create)(name, count, cache, private_size, room, node);
 }
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)

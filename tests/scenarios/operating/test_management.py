@@ -38,10 +38,10 @@ def test_a_server_replies_as_stock_does(lab):
         management = Management(tunnel.server)
         assert management.ask("pid") == [f"SUCCESS: pid={tunnel.server.pid}"]
         commands = ["version"] + re.split(r"\s*[|\n]\s*", COMMANDS.strip())
-        answers = [(command, blur(management.ask(command))) for command in commands]
+        answers = [f"{command}: {blur(management.ask(command))}" for command in commands]
         # Ours is OpenVPN 2.7's version of the protocol.
-        return [(command, text.replace("Management Version: 5", "Management Version: 6"))
-                for command, text in answers] + management.notices
+        return [re.sub(r"(Management (Interface )?Version:?) 5", r"\1 6", text)
+                for text in answers + management.notices]
 
     assert replies(PENSTOCK) == replies(STOCK)
 
