@@ -18,15 +18,6 @@ def pytest_configure(config):
         signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
-@pytest.hookimpl(tryfirst=True)  # before xdist reads the groups
-def pytest_collection_modifyitems(items):
-    """Virtual machines take the longest, so they start first. More than two would starve."""
-    items.sort(key=lambda item: not hasattr(item.module, "Guest"))
-    for index, item in enumerate(items):
-        if hasattr(item.module, "Guest"):
-            item.add_marker(pytest.mark.xdist_group(f"guests-{index % 2}"))
-
-
 @pytest.fixture
 def lab():
     made = Lab()

@@ -223,6 +223,7 @@ class GuestSite:
 @pytest.mark.parametrize("kind", KINDS if EVERYTHING else KINDS[-1:], ids=lambda kind: kind.name)
 @pytest.mark.parametrize("stack", [stack for stack in STACKS if EVERYTHING or not stack.rarely],
                          ids=lambda stack: stack.name.replace(" ", "_"))
+@pytest.mark.guest
 def test_stack(lab, stack, kind):
     site = GuestSite(lab, stack)
     site.far.run("clang -O2 -target bpf -idirafter /usr/include/x86_64-linux-gnu -o programs.o -c "

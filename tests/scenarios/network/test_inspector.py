@@ -504,6 +504,7 @@ def test_one_entry_of_a_large_set_has_a_limit(host):
             settles_on("none")
 
 
+@pytest.mark.guest
 def test_a_chain_follows_its_renamed_device(lab):
     """In the guest, because on newer kernels the chain stays with the name."""
     guest = Guest(lab, lab.host("outside"), iommu=False, modules=["nf_tables"])

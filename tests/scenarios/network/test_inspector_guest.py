@@ -6,6 +6,8 @@ A cgroup program is attached only here, since every daemon on the machine would 
 import re
 from pathlib import Path
 
+import pytest
+
 from harness.daemon import program
 from harness.guest import Guest
 from harness.process import wait_for
@@ -22,6 +24,7 @@ def as_a_unit():
     return ["setpriv", "--bounding-set=-all," + ",".join(f"+{name.lower()}" for name in held)]
 
 
+@pytest.mark.guest
 def test_what_needs_the_modules_of_debians_kernel(lab):
     bridged = "ebtables-legacy -F; ebtables-legacy -X; ebtables-legacy"
     root = "tc qdisc replace dev eth0 root"

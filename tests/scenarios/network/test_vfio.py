@@ -3,6 +3,8 @@
 import json
 import time
 
+import pytest
+
 from harness import PENSTOCK, READY, SERVER_INNER, STOCK, ping, wait_for, wait_reachable
 from harness.daemon import merge_config
 from harness.guest import GUEST_PATIENCE, Guest
@@ -75,6 +77,7 @@ def connect(lab, host, server, address):
     return client
 
 
+@pytest.mark.guest
 def test_bind_carry_traffic_and_unbind(lab):
     host = lab.host("clients")
     guest = Guest(lab, host, ["e1000e", "virtio-rss"], modules=["tun"])
@@ -141,6 +144,7 @@ def test_bind_carry_traffic_and_unbind(lab):
         wait_reachable(host, f"{network}.3", GUEST_PATIENCE)
 
 
+@pytest.mark.guest
 def test_what_is_missing_is_named(lab):
     guest = Guest(lab, lab.host("outside"), ["e1000e"], iommu=False, modules=["tun"])
     assert nics(guest)[0]["dpdk"] == "needs an IOMMU"

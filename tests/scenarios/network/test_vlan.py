@@ -35,6 +35,7 @@ def check_stripped_tags(guest, server, target):
     assert not bypassed("tagged")
 
 
+@pytest.mark.guest
 def test_tunnel_and_bypass_on_two_vlans_of_one_nic(lab):
     switch, client_host, lan = lab.host("switch"), lab.host("client"), lab.host("lan")
     link(client_host, "192.0.2.2/24", switch, "", b_name="port7", offloads=False)

@@ -6,6 +6,8 @@ import re
 import signal
 import subprocess
 
+import pytest
+
 from harness import SERVER_INNER, STOCK
 from harness.daemon import merge_config
 from harness.guest import GUEST_PATIENCE, Guest
@@ -80,6 +82,7 @@ def drivers(guest):
     return {nic["address"]: nic["driver"] for nic in nics if nic["address"]}
 
 
+@pytest.mark.guest
 def test_a_server_and_its_nics_over_a_reboot(lab):
     shared, bound, moved = (Guest.pci_address(index) for index in (SHARED, BOUND, MOVED))
     host = lab.host("clients")
