@@ -113,24 +113,22 @@ static void run_other(struct crypto *crypto, struct aead_op *op, const struct ae
 {
     uint8_t tag[AEAD_TAG];
 
-    for (size_t at = 0; next != op && at < next->length && at < FETCHED_MAX; at += CACHE_LINE)
+    for (size_t at = 0; next != op && at < next->length && at < FETCHED_MAX; at += CACHE_LINE) {
         __builtin_prefetch(aead_source(next) + at);
-    if (crypto->own_gcm && op->cipher != CIPHER_CHACHA20_POLY1305) {
-        if (op->source)
-            memcpy(op->data, op->source, op->length);
-        (encrypt ? gcm_vaes_encrypt : gcm_vaes_decrypt)(op);
-    } else if (encrypt) {
-        op->sound = run_library(crypto->manager, op, true, op->tag);
-    } else {
-        op->sound = run_library(crypto->manager, op, false, tag) && tags_equal(tag, op->tag);
+        if (next->source)
+            __builtin_prefetch(next->data + at);
     }
+    if (encrypt)
+        op->sound = run_library(crypto->manager, op, true, op->tag);
+    else
+        op->sound = run_library(crypto->manager, op, false, tag) && tags_equal(tag, op->tag);
 }
 
 static ALWAYS_INLINE bool run_burst(struct crypto *crypto, struct aead_op *ops, unsigned count,
                                     bool encrypt)
 {
     const struct aead_op *end = ops + count, *ahead = ops;
-    bool avx512 = crypto->avx512, sound = true;
+    bool own_gcm = crypto->own_gcm, avx512 = crypto->avx512, sound = true;
 
     for (; ahead < end && ahead - ops < KEYS_AHEAD; ahead++)
         if (ahead == ops || ahead->key != ahead[-1].key)
@@ -143,10 +141,12 @@ static ALWAYS_INLINE bool run_burst(struct crypto *crypto, struct aead_op *ops, 
                 fetch_key(crypto, ahead);
             ahead++;
         }
-        if (likely(avx512 && op->cipher != CIPHER_CHACHA20_POLY1305))
+        if (unlikely(!own_gcm || op->cipher == CIPHER_CHACHA20_POLY1305))
+            run_other(crypto, op, next, encrypt);
+        else if (avx512)
             (encrypt ? gcm_avx512_encrypt : gcm_avx512_decrypt)(op, next);
         else
-            run_other(crypto, op, next, encrypt);
+            (encrypt ? gcm_vaes_encrypt : gcm_vaes_decrypt)(op, next);
         sound &= op->sound;
     }
     return sound;

@@ -5,7 +5,7 @@
 
 #include <immintrin.h>
 
-#define WIDE __attribute__((target("avx2,aes,pclmul,vaes,vpclmulqdq")))
+#define WIDE __attribute__((target("avx2,prfchw,aes,pclmul,vaes,vpclmulqdq")))
 #define INLINE static inline __attribute__((always_inline)) WIDE
 #define UNROLL _Pragma("GCC unroll 16")
 
@@ -18,6 +18,19 @@
 struct product {
     __m256i low, middle, high;
 };
+
+// How far a packet has come on its way from `from` to `to`, and the same place in the next packet.
+struct cursor {
+    const uint8_t *from;
+    uint8_t *to;
+    const uint8_t *next_from, *next_to;
+};
+
+INLINE void fetch_ahead(const struct cursor *at, int line)
+{
+    __builtin_prefetch(at->next_from + line * CACHE_LINE, 1);
+    __builtin_prefetch(at->next_to + line * CACHE_LINE, 1);
+}
 
 INLINE __m128i load_block(const void *from)
 {
@@ -172,9 +185,9 @@ INLINE __m128i hash_chunk(const struct gcm_vaes_key *key, __m128i hash, const ui
     return reduce(sum);
 }
 
-// Applies the key stream to `chunk`. Between its rounds it hashes `hashed`, if `hashing`: the two
+// Applies the key stream to a chunk. Between its rounds it hashes `hashed`, if `hashing`: the two
 // kinds of work use different parts of the core.
-INLINE __m128i crypt_chunk(const struct gcm_vaes_key *key, __m256i *counter, uint8_t *chunk,
+INLINE __m128i crypt_chunk(const struct gcm_vaes_key *key, __m256i *counter, struct cursor *at,
                            __m128i hash, const uint8_t *hashed, bool hashing)
 {
     __m256i state[VECTORS];
@@ -184,6 +197,8 @@ INLINE __m128i crypt_chunk(const struct gcm_vaes_key *key, __m256i *counter, uin
     UNROLL
     for (int i = 0; i < VECTORS; i++) {
         aes_round(key, i + 1, state, VECTORS);
+        if (i % 2 == 0)
+            fetch_ahead(at, i / 2);
         if (hashing)
             hash_step(key, &sum, hash, hashed, VECTORS - 1 - i);
     }
@@ -192,28 +207,33 @@ INLINE __m128i crypt_chunk(const struct gcm_vaes_key *key, __m256i *counter, uin
     aes_finish(key, VECTORS + 1, state, VECTORS);
     UNROLL
     for (int i = 0; i < VECTORS; i++)
-        _mm256_storeu_si256((__m256i *)chunk + i, state[i] ^ load_vector(chunk + i * VECTOR));
+        _mm256_storeu_si256((__m256i *)at->to + i, state[i] ^ load_vector(at->from + i * VECTOR));
+    at->from += CHUNK;
+    at->to += CHUNK;
+    at->next_from += CHUNK;
+    at->next_to += CHUNK;
     // Or the round keys would be copied to the stack ahead of the loop.
     __asm__ volatile("" ::: "memory");
     return hash;
 }
 
-INLINE __m128i crypt_chunks(const struct gcm_vaes_key *key, __m256i *counter, uint8_t *data,
-                            const uint8_t *end, __m128i hash, bool encrypt)
+INLINE __m128i crypt_chunks(const struct gcm_vaes_key *key, __m256i *counter, struct cursor *at,
+                            size_t count, __m128i hash, bool encrypt)
 {
     if (!encrypt) {
-        for (; data < end; data += CHUNK)
-            hash = crypt_chunk(key, counter, data, hash, data, true);
+        for (; count > 0; count--)
+            hash = crypt_chunk(key, counter, at, hash, at->from, true);
         return hash;
     }
-    crypt_chunk(key, counter, data, hash, NULL, false);
-    for (data += CHUNK; data < end; data += CHUNK)
-        hash = crypt_chunk(key, counter, data, hash, data - CHUNK, true);
-    return hash_chunk(key, hash, end - CHUNK);
+    crypt_chunk(key, counter, at, hash, NULL, false);
+    while (--count > 0)
+        hash = crypt_chunk(key, counter, at, hash, at->to - CHUNK, true);
+    return hash_chunk(key, hash, at->to - CHUNK);
 }
 
 // Applies `stream` to 1 to 15 bytes, and returns their ciphertext, padded with zeros.
-INLINE __m128i crypt_bytes(uint8_t *data, size_t length, __m128i stream, bool encrypt)
+INLINE __m128i crypt_bytes(const uint8_t *from, uint8_t *to, size_t length, __m128i stream,
+                           bool encrypt)
 {
     uint64_t key = (uint64_t)_mm_cvtsi128_si64(stream);
     uint64_t whole = 0;
@@ -221,14 +241,15 @@ INLINE __m128i crypt_bytes(uint8_t *data, size_t length, __m128i stream, bool en
     unsigned shift = 0;
 
     if (length & 8) {
-        memcpy(&whole, data, 8);
+        memcpy(&whole, from, 8);
 
         uint64_t out = whole ^ key;
 
-        memcpy(data, &out, 8);
+        memcpy(to, &out, 8);
         whole = encrypt ? out : whole;
         key = (uint64_t)_mm_extract_epi64(stream, 1);
-        data += 8;
+        from += 8;
+        to += 8;
     }
     UNROLL
     for (size_t size = 4; size > 0; size /= 2) {
@@ -237,48 +258,53 @@ INLINE __m128i crypt_bytes(uint8_t *data, size_t length, __m128i stream, bool en
 
         uint32_t in = 0;
 
-        memcpy(&in, data, size);
+        memcpy(&in, from, size);
 
         uint32_t out = (in ^ (uint32_t)(key >> shift)) & (UINT32_MAX >> (32 - 8 * size));
 
-        memcpy(data, &out, size);
+        memcpy(to, &out, size);
         part |= (uint64_t)(encrypt ? out : in) << shift;
         shift += 8 * size;
-        data += size;
+        from += size;
+        to += size;
     }
     return length & 8 ? _mm_set_epi64x((long long)part, (long long)whole)
                       : _mm_cvtsi64_si128((long long)part);
 }
 
 // The same for 1 to 31 bytes.
-INLINE __m256i crypt_partial(uint8_t *data, size_t length, __m256i stream, bool encrypt)
+INLINE __m256i crypt_partial(const uint8_t *from, uint8_t *to, size_t length, __m256i stream,
+                             bool encrypt)
 {
     __m128i first = _mm256_castsi256_si128(stream);
 
     if (length < BLOCK)
-        return widen(crypt_bytes(data, length, first, encrypt));
+        return widen(crypt_bytes(from, to, length, first, encrypt));
 
-    __m128i in = load_block(data);
+    __m128i in = load_block(from);
     __m128i out = in ^ first;
 
-    _mm_storeu_si128((__m128i *)data, out);
+    _mm_storeu_si128((__m128i *)to, out);
     first = encrypt ? out : in;
     if (length == BLOCK)
         return widen(first);
-    return _mm256_set_m128i(
-        crypt_bytes(data + BLOCK, length - BLOCK, _mm256_extracti128_si256(stream, 1), encrypt),
-        first);
+    return _mm256_set_m128i(crypt_bytes(from + BLOCK, to + BLOCK, length - BLOCK,
+                                        _mm256_extracti128_si256(stream, 1), encrypt),
+                            first);
 }
 
 // Handles the last bytes, which fit in `count` vectors, and adds their hash to `sum`.
 // Returns the encrypted first counter block, which masks the tag.
 INLINE __m128i crypt_tail(const struct gcm_vaes_key *key, __m256i counter, __m128i first,
-                          uint8_t *data, size_t length, struct product *sum, int count,
+                          struct cursor at, size_t length, struct product *sum, int count,
                           bool encrypt)
 {
     const uint8_t *powers = power(key, (length + BLOCK - 1) / BLOCK + 1);
     __m256i state[VECTORS + 1];
 
+    UNROLL
+    for (int line = 0; line <= (count + 1) / 2; line++)
+        fetch_ahead(&at, line);
     aes_start(key, &counter, state, count);
     state[count] = widen(first) ^ round_key(key, 0);
     aes_finish(key, 1, state, count + 1);
@@ -291,23 +317,24 @@ INLINE __m128i crypt_tail(const struct gcm_vaes_key *key, __m256i counter, __m12
         if (length < VECTOR)
             break;
 
-        __m256i in = load_vector(data);
+        __m256i in = load_vector(at.from);
         __m256i out = in ^ stream;
 
-        _mm256_storeu_si256((__m256i *)data, out);
+        _mm256_storeu_si256((__m256i *)at.to, out);
         multiply_add(sum, reverse(encrypt ? out : in), load_vector(powers));
-        data += VECTOR;
+        at.from += VECTOR;
+        at.to += VECTOR;
         powers += VECTOR;
         length -= VECTOR;
     }
     if (length > 0)
-        multiply_add(sum, reverse(crypt_partial(data, length, stream, encrypt)),
+        multiply_add(sum, reverse(crypt_partial(at.from, at.to, length, stream, encrypt)),
                      load_vector(powers));
     return _mm256_castsi256_si128(state[count]);
 }
 
 // Returns the tag.
-INLINE __m128i crypt_packet(const struct aead_op *op, bool encrypt)
+INLINE __m128i crypt_packet(const struct aead_op *op, const struct aead_op *next, bool encrypt)
 {
     const struct gcm_vaes_key *key = (const struct gcm_vaes_key *)op->key;
     __m128i first = load_block(op->nonce) | _mm_set_epi32(0x01000000, 0, 0, 0);
@@ -316,13 +343,13 @@ INLINE __m128i crypt_packet(const struct aead_op *op, bool encrypt)
     __m128i lengths = _mm_set_epi64x(op->aad_length * 8LL, op->length * 8LL);
     __m128i hash = reverse_block(load_block(op->aad));
     size_t rest = op->length % CHUNK;
-    uint8_t *tail = op->data + op->length - rest;
+    struct cursor at = {aead_source(op), op->data, aead_source(next), next->data};
     // A short packet's additional data joins the one and only reduction, a power higher.
     size_t exponent = (rest + BLOCK - 1) / BLOCK + 2;
 
     if (op->length >= CHUNK) {
         hash = multiply(hash, load_block(power(key, 1)));
-        hash = crypt_chunks(key, &counter, op->data, tail, hash, encrypt);
+        hash = crypt_chunks(key, &counter, &at, op->length / CHUNK, hash, encrypt);
         exponent--;
     }
 
@@ -330,25 +357,25 @@ INLINE __m128i crypt_packet(const struct aead_op *op, bool encrypt)
     __m128i mask;
 
     if (rest <= 2 * VECTOR)
-        mask = crypt_tail(key, counter, first, tail, rest, &sum, 2, encrypt);
+        mask = crypt_tail(key, counter, first, at, rest, &sum, 2, encrypt);
     else if (rest <= 5 * VECTOR)
-        mask = crypt_tail(key, counter, first, tail, rest, &sum, 5, encrypt);
+        mask = crypt_tail(key, counter, first, at, rest, &sum, 5, encrypt);
     else
-        mask = crypt_tail(key, counter, first, tail, rest, &sum, VECTORS, encrypt);
+        mask = crypt_tail(key, counter, first, at, rest, &sum, VECTORS, encrypt);
     multiply_add(&sum, _mm256_set_m128i(lengths, hash),
                  _mm256_set_m128i(load_block(power(key, 1)), load_block(power(key, exponent))));
     return reverse_block(reduce(sum)) ^ mask;
 }
 
-WIDE void gcm_vaes_encrypt(struct aead_op *op)
+WIDE void gcm_vaes_encrypt(struct aead_op *op, const struct aead_op *next)
 {
-    _mm_storeu_si128((__m128i *)op->tag, crypt_packet(op, true));
+    _mm_storeu_si128((__m128i *)op->tag, crypt_packet(op, next, true));
     op->sound = true;
 }
 
-WIDE void gcm_vaes_decrypt(struct aead_op *op)
+WIDE void gcm_vaes_decrypt(struct aead_op *op, const struct aead_op *next)
 {
-    __m128i difference = crypt_packet(op, false) ^ load_block(op->tag);
+    __m128i difference = crypt_packet(op, next, false) ^ load_block(op->tag);
 
     op->sound = _mm_testz_si128(difference, difference);
 }

@@ -16,9 +16,10 @@ struct gcm_vaes_key {
 // Completes a key whose round keys are in place.
 void gcm_vaes_init(struct gcm_vaes_key *key, unsigned rounds);
 
-// Neither touches a byte outside the data and the tag.
-void gcm_vaes_encrypt(struct aead_op *op);
-void gcm_vaes_decrypt(struct aead_op *op);
+// Neither touches a byte outside the data, the source and the tag. Meanwhile they fetch as much of
+// `next` into the cache.
+void gcm_vaes_encrypt(struct aead_op *op, const struct aead_op *next);
+void gcm_vaes_decrypt(struct aead_op *op, const struct aead_op *next);
 
 // A short packet needs only the low powers. Returns the offset of the first byte that it reads.
 static inline size_t gcm_vaes_first_used(uint32_t length)
