@@ -7,6 +7,7 @@
 #include "dataplane/crypto/gcm_avx512.h"
 #include "dataplane/crypto/gcm_vaes.h"
 #include "dataplane/crypto/likely.h"
+#include "dataplane/crypto/touch.h"
 
 static_assert(sizeof(struct gcm_vaes_key) <= sizeof(struct aead_key), "our key fits");
 
@@ -36,8 +37,9 @@ void aead_key_init(struct crypto *crypto, struct aead_key *key, enum cipher ciph
     }
 }
 
-// Fetches the parts of its key that `op` will use.
-static void fetch_key(const struct crypto *crypto, const struct aead_op *op)
+// Fetches the parts of its key that `op` will use. With `wait` there is no work to do meanwhile.
+static ALWAYS_INLINE void fetch_key(const struct crypto *crypto, const struct aead_op *op,
+                                    bool wait)
 {
     size_t from = 0;
     size_t to = crypto->key_in_use;
@@ -48,8 +50,12 @@ static void fetch_key(const struct crypto *crypto, const struct aead_op *op)
         from = gcm_vaes_first_used(op->length) & -CACHE_LINE;
         to = sizeof(struct gcm_vaes_key);
     }
-    for (; from < to; from += CACHE_LINE)
-        __builtin_prefetch(op->key->bytes + from);
+    for (; from < to; from += CACHE_LINE) {
+        if (wait)
+            touch_line(op->key->bytes + from);
+        else
+            __builtin_prefetch(op->key->bytes + from);
+    }
 }
 
 // These jobs are never queued: each is done when it has been submitted.
@@ -132,13 +138,13 @@ static ALWAYS_INLINE bool run_burst(struct crypto *crypto, struct aead_op *ops, 
 
     for (; ahead < end && ahead - ops < KEYS_AHEAD; ahead++)
         if (ahead == ops || ahead->key != ahead[-1].key)
-            fetch_key(crypto, ahead);
+            fetch_key(crypto, ahead, true);
     for (struct aead_op *op = ops; op < end; op++) {
         const struct aead_op *next = op + 1 < end ? op + 1 : op;
 
         if (ahead < end) {
             if (ahead->key != ahead[-1].key)
-                fetch_key(crypto, ahead);
+                fetch_key(crypto, ahead, false);
             ahead++;
         }
         if (unlikely(!own_gcm || op->cipher == CIPHER_CHACHA20_POLY1305))

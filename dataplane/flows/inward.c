@@ -186,7 +186,7 @@ static void find_flows(const struct flows *flows, unsigned port, struct rte_mbuf
         flow_prefetch_bucket(&flows->table, arrivals[i].hash);
     }
     for (unsigned i = 0; i < count; i++)
-        flow_prefetch(&flows->table, arrivals[i].hash);
+        flow_fetch(&flows->table, arrivals[i].hash);
     for (unsigned i = 0; i < count; i++) {
         const struct peer *owner;
 

@@ -176,7 +176,7 @@ void flows_forward_opened(struct flows *flows, struct worker *worker)
 
     work->opened_count = 0;
     for (unsigned i = 0; i < count; i++)
-        flow_prefetch(&flows->table, work->opened[i].arrival.hash);
+        flow_fetch(&flows->table, work->opened[i].arrival.hash);
     for (unsigned i = 0, end = 0; i < count; i++) {
         const struct opened_packet *opened = &work->opened[i];
 

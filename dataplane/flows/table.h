@@ -9,6 +9,7 @@
 #include <stdatomic.h>
 
 #include "common/messages/msg_dataplane.h"
+#include "dataplane/crypto/touch.h"
 #include "dataplane/flows/packet.h"
 
 #define FLOW_BUCKETS (2 * FLOWS_MAX)
@@ -135,18 +136,18 @@ static inline struct flow_side *flow_side_at(const struct flow_table *table, uin
 }
 
 // With many flows, a look-up misses the cache twice. Those of a batch overlap if this is called for
-// each packet, and then flow_prefetch() for each.
+// each packet, and then flow_fetch() for each.
 static inline void flow_prefetch_bucket(const struct flow_table *table, uint64_t hash)
 {
     __builtin_prefetch((const void *)flow_bucket(table, hash));
 }
 
-static inline void flow_prefetch(const struct flow_table *table, uint64_t hash)
+static inline void flow_fetch(const struct flow_table *table, uint64_t hash)
 {
     uint32_t place = atomic_load_explicit(flow_bucket(table, hash), memory_order_relaxed);
 
-    __builtin_prefetch(&table->flows[place / 2].out);
-    __builtin_prefetch(&table->flows[place / 2].in);
+    touch_line(&table->flows[place / 2].out);
+    touch_line(&table->flows[place / 2].in);
 }
 
 // The tuple's entrance says which direction it is. The result is good for the worker's round.

@@ -6,6 +6,7 @@
 
 #include "common/quota.h"
 #include "dataplane/channel/packet.h"
+#include "dataplane/crypto/touch.h"
 #include "dataplane/forward/send/detour.h"
 #include "dataplane/host/host.h"
 #include "dataplane/link/memory.h"
@@ -153,11 +154,11 @@ static inline unsigned batch_add(struct cipher_batch *batch, const struct peer *
 }
 
 // Fetches the line at `offset` of each peer's counters, unless the batch looks like one peer's.
-static inline void batch_prefetch_counters(const struct cipher_batch *batch, size_t offset)
+static inline void batch_fetch_counters(const struct cipher_batch *batch, size_t offset)
 {
     if (batch->peers[0] != batch->peers[batch->count - 1])
         for (unsigned i = 0; i < batch->count; i++)
-            __builtin_prefetch((const uint8_t *)peer_counters(batch->peers[i]) + offset, 1);
+            touch_line((const uint8_t *)peer_counters(batch->peers[i]) + offset);
 }
 
 // Makes the packet those `length` bytes of its buffer that start at `data`.

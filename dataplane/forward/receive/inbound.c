@@ -161,7 +161,7 @@ void inbound_flush(struct worker *worker)
     if (batch->count == 0)
         return;
     worker->ciphered += batch->count;
-    batch_prefetch_counters(batch, offsetof(struct peer_counters, received));
+    batch_fetch_counters(batch, offsetof(struct peer_counters, received));
     if (unlikely(worker->offering)) {
         convoy_submit(worker->convoy, CONVOY_OPEN, batch);
         return;

@@ -15,7 +15,7 @@ void outbound_flush(struct worker *worker)
     if (batch->count == 0)
         return;
     worker->ciphered += batch->count;
-    batch_prefetch_counters(batch, offsetof(struct peer_counters, sent));
+    batch_fetch_counters(batch, offsetof(struct peer_counters, sent));
     if (unlikely(worker->offering)) {
         // What a stream has room for is judged by its own queue, so nothing may wait in front of
         // it.
