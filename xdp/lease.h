@@ -10,6 +10,7 @@
 
 #define LEASE_MS 1850 // the longest that the kernel's verdict on one packet is repeated
 #define LEASE_NS (LEASE_MS * 1000000ULL)
+#define LEASE_RENEW_MS 1000         // the least age at which it is renewed
 #define LEASE_RETRY_NS 100000000ULL // before a sample that has not arrived is followed by another
 #define LEASE_MARKED 16             // bytes of payload that tell a sample from other packets
 

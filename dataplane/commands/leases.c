@@ -4,12 +4,12 @@
 #include "common/log.h"
 #include "dataplane/commands/commands.h"
 
-#define RENEW_MS 1000
 #define SPREAD_MS 300 // so that peers that came together do not renew together
 #define WINDOW_MS 1000
 #define LEAVING_MS 5000
 
-static_assert(RENEW_MS + SPREAD_MS + TICK_MS < LEASE_MS - LEASE_ENDING_MS, "renewed in good time");
+static_assert(LEASE_RENEW_MS + SPREAD_MS + TICK_MS < LEASE_MS - LEASE_ENDING_MS,
+              "renewed in good time");
 
 static struct msg_lease_wanted wanted[LEASES_A_MESSAGE];
 static unsigned wanted_count;
@@ -36,7 +36,7 @@ int leases_init(void)
 
 static uint32_t renewal_ms(const struct peer_record *record)
 {
-    return RENEW_MS + record->draft.ref.slot * 37 % SPREAD_MS;
+    return LEASE_RENEW_MS + record->draft.ref.slot * 37 % SPREAD_MS;
 }
 
 static void clear(uint32_t slot)

@@ -17,7 +17,7 @@ static inline bool leased_here(unsigned port)
     return port < dataplane.settings.dpdk_count;
 }
 
-bool leased_admits_slowly(struct worker *worker, unsigned port, uint32_t slot,
+bool leased_admits_slowly(struct worker *worker, unsigned port, const struct peer *peer,
                           const struct rte_mbuf *mbuf, const struct frame *frame, unsigned length);
 
 static inline uint64_t leased_way(unsigned port, const struct rte_mbuf *mbuf,
@@ -40,5 +40,5 @@ static ALWAYS_INLINE bool leased_admits(struct worker *worker, unsigned port,
 {
     return likely(lease_judge(&dataplane.leases[peer->ref.slot], port,
                               leased_way(port, mbuf, frame), worker->now_ns) == LEASE_TAKE) ||
-           leased_admits_slowly(worker, port, peer->ref.slot, mbuf, frame, length);
+           leased_admits_slowly(worker, port, peer, mbuf, frame, length);
 }

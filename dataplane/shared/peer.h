@@ -8,6 +8,7 @@
 // A lease costs about as much as this many packets a second do on the socket.
 #define BUSY_PACKETS 4
 #define LEASE_ENDING_MS 300
+#define LEASE_COPIES ((LEASE_NS - LEASE_RENEW_MS * 1000000ULL) / LEASE_RETRY_NS + 1) // in one lease
 
 // What changes between snapshots, and lasts as long as the peer.
 struct peer_state {
@@ -17,6 +18,9 @@ struct peer_state {
     _Atomic uint32_t unleased;
     _Atomic bool merges;       // as in struct msg_peer_path, while its lease lasts
     _Atomic uint32_t heard_on; // as in struct msg_lease_wanted
+    // The marks of samples that a DPDK port has taken, and whose copies have yet to come, or 0.
+    _Atomic uint64_t copies[LEASE_COPIES];
+    _Atomic uint32_t copy_count;
     // Written by the main thread.
     _Atomic uint32_t learned_count;
 };
