@@ -118,8 +118,7 @@ int conntrack_ask(struct netlink *netlink, const struct tracked_tuple *tuple,
 {
     *connection = (struct tracked_connection){0};
     begin_for(netlink, IPCTNL_MSG_CT_GET, tuple);
-    return netlink_request(netlink, read_connection,
-                           &(struct conntrack_question){tuple, connection});
+    return netlink_ask(netlink, read_connection, &(struct conntrack_question){tuple, connection});
 }
 
 bool conntrack_has_none(int family)

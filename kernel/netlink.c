@@ -127,10 +127,20 @@ int netlink_request(struct netlink *netlink, netlink_reader *reader, void *conte
 
                 return !error && interrupted ? fail(netlink, -EINTR, "") : error;
             }
-            if (reader && message->nlmsg_type >= NLMSG_MIN_TYPE)
+            if (message->nlmsg_type < NLMSG_MIN_TYPE)
+                continue;
+            if (reader)
                 reader(message, context);
+            if (!(request->nlmsg_flags & NLM_F_ACK))
+                return 0;
         }
     }
+}
+
+int netlink_ask(struct netlink *netlink, netlink_reader *reader, void *context)
+{
+    ((struct nlmsghdr *)netlink->request)->nlmsg_flags &= ~NLM_F_ACK;
+    return netlink_request(netlink, reader, context);
 }
 
 const char *netlink_error(const struct netlink *netlink)

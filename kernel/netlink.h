@@ -33,6 +33,8 @@ void netlink_put_ip(struct nlmsghdr *request, uint16_t type, const struct ip_add
 // Sends the request that was begun. `reader` may be NULL. Returns 0 or a negative errno, which is
 // -EINTR if the table changed during a dump, so that entries may be missing.
 int netlink_request(struct netlink *netlink, netlink_reader *reader, void *context);
+// The same for a request that has one answer or an error. It saves the acknowledgement.
+int netlink_ask(struct netlink *netlink, netlink_reader *reader, void *context);
 // For a caller that builds its own request, and may stop in the middle of the answer: it must then
 // close `netlink`. Both return a size, or -1 and set errno.
 ssize_t netlink_send(struct netlink *netlink, const struct nlmsghdr *request);

@@ -155,7 +155,7 @@ int route_look_up(struct netlink *netlink, const struct route_question *question
         mnl_attr_put_u16(request, RTA_DPORT, htobe16(to->port));
     }
     *route = (struct kernel_route){0};
-    return netlink_request(netlink, read_answer, route);
+    return netlink_ask(netlink, read_answer, route);
 }
 
 static int change(struct netlink *netlink, uint16_t type, uint16_t flags, uint8_t scope,
