@@ -18,7 +18,7 @@ OFFLOAD, BYPASS, WITHOUT = "flow-offload", "bypass, with no NAT", "Penstock with
 TIMED_SECONDS = 1.6  # so that a sample of every flow is in the figure
 KERNEL_SECONDS, FLOOD_RATE = 0.25, 2_000_000
 YOUNG_SECONDS = 7  # in which a new flow is asked about more often
-MILLION_SECONDS = 300  # at most
+MILLION_SECONDS = 900  # at most
 KERNEL_TRAIN = 448  # which the TUN's queue holds
 MASQUERADE = """
     table ip nat { chain out { type nat hook postrouting priority 100
