@@ -166,6 +166,19 @@ static bool has_ended(const struct known_flow *flow, const struct grant_record *
            time_before(record->born_ms + OLDEST_MS, now_ms) || !peer_from_handle(flow->owner);
 }
 
+static bool is_due(const struct known_flow *flow, const struct grant_record *record,
+                   uint32_t now_ms)
+{
+    // A worker prompts for one that wakes up after its grant has run out.
+    if (record->asking || time_before(flow->used_ms + LEASE_MS, now_ms))
+        return false;
+    if (record->epoch != epoch || !record->pause_ms)
+        return true;
+    // Many a connection is one burst, which is over by the time that it has its grant.
+    return !time_before(now_ms, record->asked_ms + record->pause_ms) &&
+           (!record->granted || time_before(record->asked_ms, flow->used_ms));
+}
+
 // Returns false if the flow has to wait for room among the questions.
 static bool visit(uint32_t id, uint32_t now_ms)
 {
@@ -181,9 +194,7 @@ static bool visit(uint32_t id, uint32_t now_ms)
         }
         return true;
     }
-    // A worker prompts for one that wakes up after its grant has run out.
-    if (record->asking || time_before(flow->used_ms + LEASE_MS, now_ms) ||
-        (record->epoch == epoch && time_before(now_ms, record->asked_ms + record->pause_ms)))
+    if (!is_due(flow, record, now_ms))
         return true;
     if (!has_room_to_ask(false))
         return false;

@@ -24,19 +24,49 @@ static bool answer(uint32_t id, uint32_t now_ms)
     return asked;
 }
 
-static void doubts_stay_within_the_clients_quota(void **state)
+static const struct peer peer = {.ref.generation = 1};
+
+static int make_table(void **state)
 {
-    static const struct peer peer = {.ref.generation = 1};
     static _Atomic(const struct peer *) peers[] = {&peer};
     static struct grant_record room[COUNT + 1];
     static struct flow_share share;
-    uint32_t now_ms = 10000, asked = 0;
 
     dataplane = (struct dataplane){.settings = {.server = true, .max_peers = 1}, .peers = peers};
-    assert_int_equal(flow_table_init(&flows.table), 0);
+    share = (struct flow_share){0};
     flows.shares = &share;
     records = room;
     epoch = 1;
+    questions.count = 0;
+    return flow_table_init(&flows.table);
+}
+
+static int free_table(void **state)
+{
+    flow_table_free(&flows.table);
+    return 0;
+}
+
+static void a_flow_that_has_fallen_silent_costs_no_question(void **state)
+{
+    uint32_t now_ms = 10000;
+
+    take_busy(&(struct flow_tuple){0}, peer.ref, now_ms);
+    assert_true(answer(1, now_ms));
+    now_ms += GRANTED_PAUSE_MS;
+    assert_true(visit(1, now_ms) && !answer(1, now_ms));
+    // A change of the rules reaches it all the same, and so does its turn once it is used again.
+    epoch++;
+    assert_true(visit(1, now_ms) && answer(1, now_ms));
+    now_ms += 2 * GRANTED_PAUSE_MS;
+    flows.table.flows[1].used_ms = now_ms;
+    assert_true(visit(1, now_ms) && answer(1, now_ms));
+}
+
+static void doubts_stay_within_the_clients_quota(void **state)
+{
+    uint32_t now_ms = 10000, asked = 0;
+
     for (uint32_t id = 1; id <= COUNT; id++) {
         now_ms += id % QUESTIONS_A_SECOND == 1 ? 1000 : 0;
         take_busy(&(struct flow_tuple){.source_port = (uint16_t)id}, peer.ref, now_ms);
@@ -54,12 +84,16 @@ static void doubts_stay_within_the_clients_quota(void **state)
         asked += answer(id, now_ms);
     }
     assert_int_equal(asked, QUESTIONS_A_SECOND);
-    flow_table_free(&flows.table);
 }
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(doubts_stay_within_the_clients_quota)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_setup_teardown(a_flow_that_has_fallen_silent_costs_no_question, make_table,
+                                        free_table),
+        cmocka_unit_test_setup_teardown(doubts_stay_within_the_clients_quota, make_table,
+                                        free_table),
+    };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
