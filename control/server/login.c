@@ -109,6 +109,7 @@ static enum outcome introduce(struct instance *instance)
     // A username that nobody checks says nothing, and so is shown to nobody.
     bool is_checked = passwords_are_required(instance->server);
 
+    instance->is_unchecked = !is_checked;
     peer_info_each(peer->info, log_peer_info, instance->tunnel);
     instance->common_name = copy_printable(peer->identity.common_name);
     instance->username = copy_printable(is_checked ? peer->username : "");

@@ -25,6 +25,7 @@ int record_write(struct tunnel *tunnel, struct msg_peer_record *record, struct c
         .username = instance->username,
         .granted = instance->granted,
         .is_renamed = instance->is_renamed,
+        .is_unchecked = instance->is_unchecked,
         .takes_updates = instance->takes_updates,
         .keeps_dns = instance->keeps_dns,
         .sent = instance->sent,
@@ -133,11 +134,16 @@ int record_restore(struct control *control, const struct tunnel_saved *saved)
 
     if (error)
         return error;
+    // Control crashed in the reload that began to ask for passwords, before it had put this one
+    // out.
+    if (client.is_unchecked && passwords_are_required(control->role_state))
+        return -EACCES;
     instance = instance_new(control->role_state, &saved->restore->peer.remote,
                             saved->restore->peer.stream != 0, saved->restore->record.client_id);
     if (!instance)
         return -ENOMEM;
     instance->logged_in = instance->has_answered = instance->has_passed_password = true;
+    instance->is_unchecked = client.is_unchecked;
     error = restore(instance, saved, &client);
     if (error) {
         instance_close(instance, REASON_INTERNAL);

@@ -45,6 +45,7 @@ static const struct codec_field client_fields[] = {
     {"is_renamed", CODEC_NUMBER, AT(is_renamed)},
     {"takes_updates", CODEC_NUMBER, AT(takes_updates)},
     {"keeps_dns", CODEC_NUMBER, AT(keeps_dns)},
+    {"is_unchecked", CODEC_NUMBER, AT(is_unchecked)},
     {"push_digests", CODEC_BYTES, AT(sent)},
     {0},
 };

@@ -12,7 +12,7 @@ struct recorded_route {
 
 struct client_record {
     const char *common_name, *username, *granted;
-    bool is_renamed;
+    bool is_renamed, is_unchecked;
     bool takes_updates, keeps_dns;
     struct push_digests sent; // zeros if unknown
     uint64_t address_names;

@@ -165,6 +165,7 @@ static void test_client_samples_load_whole(void **state)
         check_client(it);
         assert_int_equal(it->is_renamed, version >= 2);
         assert_int_equal(it->takes_updates, version >= 2);
+        assert_int_equal(it->is_unchecked, version >= 2);
         assert_int_equal(it->keeps_dns, version >= 2);
         for (unsigned i = 0; i < ARRAY_SIZE(it->sent.of); i++)
             assert_int_equal(it->sent.of[i], version >= 2 ? 70 + i : 0);

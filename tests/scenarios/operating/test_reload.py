@@ -146,6 +146,26 @@ def test_scripts_come_change_and_go(lab):
     lab.client(STOCK, first_host, "auth-user-pass password")
 
 
+def test_a_crash_in_the_reload_that_adds_passwords_leaves_nobody_in(lab):
+    host, client_host = lab.pair()
+    server = lab.server(PENSTOCK, host, "script-security 2")
+    lab.client(STOCK, client_host)
+    crash(server, "control")  # what it knows of the client has then been restored once
+    assert ping(client_host, SERVER_INNER)
+
+    control = server.children()["control"]
+    server.deaths_expected += 1
+    lab.start(host, "gdb", "-batch", "-nx", "-readnever", "-p", control,
+              "-ex", "break reload_apply", "-ex", "continue", "-ex", "kill").wait_log("Breakpoint")
+    said = reload(server, server.config_file.read_text()
+                  + "\nauth-user-pass-verify /bin/false via-file\n", check=False).stderr
+    assert "the new configuration is in force" in said
+    wait_for(lambda: server.children().get("control", control) != control
+             and server.status()["state"] == "running", "a new control process")
+    assert not server.status()["clients"]
+    assert not ping(client_host, SERVER_INNER)
+
+
 def test_bypass_lines_come_and_go(lab):
     (host, client_host), lan = lab.pair(), lab.host("lan")
     link(host, "10.9.0.1/24", lan, "10.9.0.2/24", a_name="eth1", offloads=False)
