@@ -18,16 +18,16 @@ struct dataplane dataplane;
 static struct peer_state peer_state;
 static const struct peer peer = {.state = &peer_state};
 static struct devices devices;
-static struct worker worker = {.devices = &devices};
+static struct worker receiver = {.devices = &devices};
 static unsigned samples;
 
-void port_show_mirror(struct port *port, unsigned index, const struct rte_mbuf *frame,
+void port_show_mirror(struct port *port, unsigned worker, const struct rte_mbuf *frame,
                       uint32_t slot, bool sample, struct worker_counters *counters)
 {
     samples += sample;
 }
 
-void send_to_main(struct worker *from, struct handoff_item item)
+void send_to_main(struct worker *worker, struct handoff_item item)
 {
 }
 
@@ -40,9 +40,9 @@ static bool is_taken(uint32_t id, bool from_port)
 
     store_be32(bytes + HEADERS + 4, id);
     if (from_port)
-        return leased_admits(&worker, 0, &peer, &mbuf, &frame, LEASE_MARKED);
+        return leased_admits(&receiver, 0, &peer, &mbuf, &frame, LEASE_MARKED);
     packet_place(&mbuf, bytes + HEADERS, LEASE_MARKED);
-    return leased_renew(&worker, &peer, &mbuf);
+    return leased_renew(&receiver, &peer, &mbuf);
 }
 
 static void a_copy_is_not_taken_for_a_replay_however_late(void **state)
@@ -52,13 +52,13 @@ static void a_copy_is_not_taken_for_a_replay_however_late(void **state)
 
     dataplane.leases = &lease;
     dataplane.settings.dpdk_count = 1;
-    worker.now_ns = 100 * SECOND;
+    receiver.now_ns = 100 * SECOND;
     assert_false(is_taken(id, true));
     assert_true(is_taken(id, false));
 
     // The socket is not read until the lease has run out, so every packet meanwhile is copied.
-    for (worker.now_ns += lease.renew_ns; is_taken(++id, true);)
-        worker.now_ns += LEASE_RETRY_NS + 2;
+    for (receiver.now_ns += lease.renew_ns; is_taken(++id, true);)
+        receiver.now_ns += LEASE_RETRY_NS + 2;
     last = id;
     assert_int_equal(samples, last);
     assert_true(last > 5);
