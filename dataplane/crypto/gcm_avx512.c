@@ -3,6 +3,7 @@
 
 #include <immintrin.h>
 
+#include "dataplane/crypto/gcm_cursor.h"
 #include "dataplane/crypto/gcm_vaes.h"
 
 #define WIDE \
@@ -15,14 +16,12 @@
 #define VECTORS 4
 #define CHUNK (VECTORS * VECTOR)
 
-// One packet, on its way from `from` to `to`.
+// One packet on its way.
 struct gcm_pass {
     const struct gcm_vaes_key *key;
-    const uint8_t *from;
-    uint8_t *to;
-    const uint8_t *next_from, *next_to; // the same place in the next packet
-    __m512i counter;                    // the next four counter blocks, reversed
-    __m512i low, middle, high;          // a 256-bit product in each lane, as overlapping parts
+    struct gcm_cursor at;
+    __m512i counter;           // the next four counter blocks, reversed
+    __m512i low, middle, high; // a 256-bit product in each lane, as overlapping parts
 };
 
 INLINE __m512i spread(const void *block)
@@ -134,12 +133,6 @@ INLINE void hash_step(struct gcm_pass *pass, __m128i hash, const uint8_t *chunk,
     multiply_add(pass, blocks, power(pass, 4 * (VECTORS - index)), index == VECTORS - 1);
 }
 
-INLINE void fetch_ahead(const struct gcm_pass *pass, int index)
-{
-    __builtin_prefetch(pass->next_from + index * VECTOR, 1);
-    __builtin_prefetch(pass->next_to + index * VECTOR, 1);
-}
-
 // Applies the key stream to a chunk. Between its rounds it hashes `hashed`, if `hashing`.
 INLINE __m128i crypt_chunk(struct gcm_pass *pass, __m128i hash, const uint8_t *hashed, bool hashing)
 {
@@ -149,7 +142,7 @@ INLINE __m128i crypt_chunk(struct gcm_pass *pass, __m128i hash, const uint8_t *h
     UNROLL
     for (int i = 0; i < VECTORS; i++) {
         aes_rounds(pass, 2 * i + 1, 2 * i + 3, state, VECTORS, NULL);
-        fetch_ahead(pass, i);
+        cursor_fetch(&pass->at, i);
         if (hashing)
             hash_step(pass, hash, hashed, VECTORS - 1 - i);
     }
@@ -160,13 +153,10 @@ INLINE __m128i crypt_chunk(struct gcm_pass *pass, __m128i hash, const uint8_t *h
 
     UNROLL
     for (int i = 0; i < VECTORS; i++)
-        _mm512_storeu_si512(
-            pass->to + i * VECTOR,
-            _mm512_aesenclast_epi128(state[i], last ^ _mm512_loadu_si512(pass->from + i * VECTOR)));
-    pass->from += CHUNK;
-    pass->to += CHUNK;
-    pass->next_from += CHUNK;
-    pass->next_to += CHUNK;
+        _mm512_storeu_si512(pass->at.to + i * VECTOR,
+                            _mm512_aesenclast_epi128(
+                                state[i], last ^ _mm512_loadu_si512(pass->at.from + i * VECTOR)));
+    cursor_advance(&pass->at, CHUNK);
     // Or the round keys would be copied to the stack ahead of the loop.
     __asm__ volatile("" ::: "memory");
     return hash;
@@ -176,15 +166,15 @@ INLINE __m128i crypt_chunks(struct gcm_pass *pass, size_t count, __m128i hash, b
 {
     if (!encrypt) {
         for (; count > 0; count--)
-            hash = crypt_chunk(pass, hash, pass->from, true);
+            hash = crypt_chunk(pass, hash, pass->at.from, true);
         return hash;
     }
     crypt_chunk(pass, hash, NULL, false);
     while (--count > 0)
-        hash = crypt_chunk(pass, hash, pass->to - CHUNK, true);
+        hash = crypt_chunk(pass, hash, pass->at.to - CHUNK, true);
     UNROLL
     for (int i = VECTORS - 1; i >= 0; i--)
-        hash_step(pass, hash, pass->to - CHUNK, i);
+        hash_step(pass, hash, pass->at.to - CHUNK, i);
     return reduce(fold(pass->low), fold(pass->middle), fold(pass->high));
 }
 
@@ -205,15 +195,15 @@ INLINE __m128i crypt_tail(struct gcm_pass *pass, __m128i first, size_t length, i
     UNROLL
     for (int i = 0; i < count; i++) {
         __mmask64 bytes = i + 1 < count ? ~0ULL : _bzhi_u64(~0ULL, (unsigned)length - i * VECTOR);
-        __m512i in = _mm512_maskz_loadu_epi8(bytes, pass->from + i * VECTOR);
+        __m512i in = _mm512_maskz_loadu_epi8(bytes, pass->at.from + i * VECTOR);
         __m512i out = _mm512_aesenclast_epi128(state[i], last ^ in);
 
-        _mm512_mask_storeu_epi8(pass->to + i * VECTOR, bytes, out);
+        _mm512_mask_storeu_epi8(pass->at.to + i * VECTOR, bytes, out);
         multiply_add(pass, reverse(encrypt ? _mm512_maskz_mov_epi8(bytes, out) : in),
                      powers + i * VECTOR, i == 0);
-        fetch_ahead(pass, i);
+        cursor_fetch(&pass->at, i);
     }
-    fetch_ahead(pass, count);
+    cursor_fetch(&pass->at, count);
     return _mm_aesenclast_si128(first, _mm512_castsi512_si128(last));
 }
 
@@ -221,11 +211,7 @@ INLINE __m128i crypt_tail(struct gcm_pass *pass, __m128i first, size_t length, i
 INLINE __m128i crypt_packet(const struct aead_op *op, const struct aead_op *next, bool encrypt)
 {
     __m128i first = _mm_loadu_si128((const void *)op->nonce) | _mm_set_epi32(0x01000000, 0, 0, 0);
-    struct gcm_pass pass = {(const struct gcm_vaes_key *)op->key,
-                            aead_source(op),
-                            op->data,
-                            aead_source(next),
-                            next->data,
+    struct gcm_pass pass = {(const struct gcm_vaes_key *)op->key, cursor_start(op, next),
                             _mm512_add_epi32(_mm512_broadcast_i32x4(reverse_block(first)),
                                              _mm512_set_epi64(0, 4, 0, 3, 0, 2, 0, 1))};
     __m128i lengths = _mm_set_epi64x(op->aad_length * 8LL, op->length * 8LL);

@@ -5,6 +5,8 @@
 
 #include <immintrin.h>
 
+#include "dataplane/crypto/gcm_cursor.h"
+
 #define WIDE __attribute__((target("avx2,prfchw,aes,pclmul,vaes,vpclmulqdq")))
 #define INLINE static inline __attribute__((always_inline)) WIDE
 #define UNROLL _Pragma("GCC unroll 16")
@@ -18,19 +20,6 @@
 struct product {
     __m256i low, middle, high;
 };
-
-// How far a packet has come on its way from `from` to `to`, and the same place in the next packet.
-struct cursor {
-    const uint8_t *from;
-    uint8_t *to;
-    const uint8_t *next_from, *next_to;
-};
-
-INLINE void fetch_ahead(const struct cursor *at, int line)
-{
-    __builtin_prefetch(at->next_from + line * CACHE_LINE, 1);
-    __builtin_prefetch(at->next_to + line * CACHE_LINE, 1);
-}
 
 INLINE __m128i load_block(const void *from)
 {
@@ -187,7 +176,7 @@ INLINE __m128i hash_chunk(const struct gcm_vaes_key *key, __m128i hash, const ui
 
 // Applies the key stream to a chunk. Between its rounds it hashes `hashed`, if `hashing`: the two
 // kinds of work use different parts of the core.
-INLINE __m128i crypt_chunk(const struct gcm_vaes_key *key, __m256i *counter, struct cursor *at,
+INLINE __m128i crypt_chunk(const struct gcm_vaes_key *key, __m256i *counter, struct gcm_cursor *at,
                            __m128i hash, const uint8_t *hashed, bool hashing)
 {
     __m256i state[VECTORS];
@@ -198,7 +187,7 @@ INLINE __m128i crypt_chunk(const struct gcm_vaes_key *key, __m256i *counter, str
     for (int i = 0; i < VECTORS; i++) {
         aes_round(key, i + 1, state, VECTORS);
         if (i % 2 == 0)
-            fetch_ahead(at, i / 2);
+            cursor_fetch(at, i / 2);
         if (hashing)
             hash_step(key, &sum, hash, hashed, VECTORS - 1 - i);
     }
@@ -208,16 +197,13 @@ INLINE __m128i crypt_chunk(const struct gcm_vaes_key *key, __m256i *counter, str
     UNROLL
     for (int i = 0; i < VECTORS; i++)
         _mm256_storeu_si256((__m256i *)at->to + i, state[i] ^ load_vector(at->from + i * VECTOR));
-    at->from += CHUNK;
-    at->to += CHUNK;
-    at->next_from += CHUNK;
-    at->next_to += CHUNK;
+    cursor_advance(at, CHUNK);
     // Or the round keys would be copied to the stack ahead of the loop.
     __asm__ volatile("" ::: "memory");
     return hash;
 }
 
-INLINE __m128i crypt_chunks(const struct gcm_vaes_key *key, __m256i *counter, struct cursor *at,
+INLINE __m128i crypt_chunks(const struct gcm_vaes_key *key, __m256i *counter, struct gcm_cursor *at,
                             size_t count, __m128i hash, bool encrypt)
 {
     if (!encrypt) {
@@ -296,7 +282,7 @@ INLINE __m256i crypt_partial(const uint8_t *from, uint8_t *to, size_t length, __
 // Handles the last bytes, which fit in `count` vectors, and adds their hash to `sum`.
 // Returns the encrypted first counter block, which masks the tag.
 INLINE __m128i crypt_tail(const struct gcm_vaes_key *key, __m256i counter, __m128i first,
-                          struct cursor at, size_t length, struct product *sum, int count,
+                          struct gcm_cursor at, size_t length, struct product *sum, int count,
                           bool encrypt)
 {
     const uint8_t *powers = power(key, (length + BLOCK - 1) / BLOCK + 1);
@@ -304,7 +290,7 @@ INLINE __m128i crypt_tail(const struct gcm_vaes_key *key, __m256i counter, __m12
 
     UNROLL
     for (int line = 0; line <= (count + 1) / 2; line++)
-        fetch_ahead(&at, line);
+        cursor_fetch(&at, line);
     aes_start(key, &counter, state, count);
     state[count] = widen(first) ^ round_key(key, 0);
     aes_finish(key, 1, state, count + 1);
@@ -343,7 +329,7 @@ INLINE __m128i crypt_packet(const struct aead_op *op, const struct aead_op *next
     __m128i lengths = _mm_set_epi64x(op->aad_length * 8LL, op->length * 8LL);
     __m128i hash = reverse_block(load_block(op->aad));
     size_t rest = op->length % CHUNK;
-    struct cursor at = {aead_source(op), op->data, aead_source(next), next->data};
+    struct gcm_cursor at = cursor_start(op, next);
     // A short packet's additional data joins the one and only reduction, a power higher.
     size_t exponent = (rest + BLOCK - 1) / BLOCK + 2;
 
