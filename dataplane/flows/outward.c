@@ -5,8 +5,7 @@
 #include "dataplane/link/port.h"
 
 #define MIRROR_READS 32 // bursts, which empty a mirror's queue
-#define BULK_LENGTH 1000
-#define BULK_RUN 4 // segments
+#define BULK_RUN 4      // segments
 
 static unsigned port_of(const struct known_flow *flow)
 {
@@ -138,7 +137,7 @@ static ALWAYS_INLINE void forward(struct flows *flows, struct worker *worker,
 
 static bool is_bulk(const struct arrival *arrival)
 {
-    return arrival->packet.ip && arrival->packet.length >= BULK_LENGTH &&
+    return arrival->packet.ip && arrival->packet.length >= DETOUR_PACKET_BYTES &&
            flow_is_tcp(&arrival->packet);
 }
 

@@ -3,8 +3,6 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
-#define PACKET_BYTES 1000 // on average: such packets are mostly of one size, and so can be merged
-
 // What a window must show. It takes less to stay, so that the way does not change back and forth.
 static const struct bulk {
     unsigned packets; // in DETOUR_WINDOW_NS
@@ -24,7 +22,7 @@ void detour_review(struct detour *detour, uint64_t now_ns, uint64_t busy_ns, boo
     bool taken = !port_is_full && now_ns >= detour->barred_until_ns &&
                  detour->packets * DETOUR_WINDOW_NS / least->packets >= elapsed_ns &&
                  detour->packets >= detour->runs * least->run &&
-                 detour->bytes >= detour->packets * PACKET_BYTES &&
+                 detour->bytes >= detour->packets * DETOUR_PACKET_BYTES &&
                  busy_ns - detour->busy_ns >= elapsed_ns / 100 * least->busy_percent;
 
     *detour = (struct detour){taken, detour->barred_until_ns, now_ns, busy_ns};

@@ -10,6 +10,8 @@
 
 #define DETOUR_WINDOW_NS 100000000ULL
 #define DETOUR_BAR_NS 10000000000ULL
+// On average: such packets are mostly of one size, and so can be merged.
+#define DETOUR_PACKET_BYTES 1000
 
 struct detour {
     bool taken;
