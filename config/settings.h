@@ -362,6 +362,7 @@ struct config_server {
     bool opt_verify;
     int max_clients;           // 1024
     int max_routes_per_client; // 256
+    int tcp_queue_limit;       // or 0
     struct config_rate connect_freq;
     struct config_rate connect_freq_initial; // 100 in 10
     int stale_routes_age;

@@ -57,9 +57,10 @@ struct msg_dp_start {
     uint32_t tap;
     uint32_t client_to_client;
     uint32_t pass_tos;
-    uint32_t same_interface; // a peer's `local.scope` is the interface by which its packets come
-    uint32_t vlan_mode;      // enum vlan_mode
-    uint32_t vlan;           // the server's own vlan-pvid
+    uint32_t tcp_queue_limit; // in packets, or 0
+    uint32_t same_interface;  // a peer's `local.scope` is the interface by which its packets come
+    uint32_t vlan_mode;       // enum vlan_mode
+    uint32_t vlan;            // the server's own vlan-pvid
     uint32_t stale_seconds; // stale-routes-check: forget an address idle for this long; 0 for never
     uint32_t asks_first;    // a new address's packets wait for control, since learn-address may run
     uint32_t replay_window; // the least, in packets

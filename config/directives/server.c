@@ -334,6 +334,8 @@ const struct directive server_directives[] = {
     {"max-routes-per-client", "COUNT", PER_CLIENT | RELOADS,
      NUMBER(server.max_routes_per_client, 1, INT_MAX),
      "The most addresses learned from one client. Default 256."},
+    {"tcp-queue-limit", "PACKETS", 0, NUMBER(server.tcp_queue_limit, 1, INT_MAX),
+     "The most that wait for a TCP client. By default the queue follows its link."},
     {"connect-freq", "COUNT SECONDS", SERVER_ONLY, CALL(set_connect_freq), "Limit new sessions."},
     {"connect-freq-initial", "COUNT SECONDS", 0, CALL(set_connect_freq_initial),
      "Limit replies to first packets. Default 100 in 10."},

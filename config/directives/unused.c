@@ -10,8 +10,6 @@ const struct directive ignored_directives[] = {
     {"bcast-buffers", "...", 0, IGNORED, "Broadcasts come from the common packet pool."},
     {"max-routes", "...", 0, IGNORED, "The route list grows as needed."},
     {"socket-flags", "...", 0, IGNORED, "Its only flag, TCP_NODELAY, is always set."},
-    {"tcp-queue-limit", "...", 0, IGNORED,
-     "A TCP peer's queue is bounded in bytes, from a budget that all peers share."},
     {"ecdh-curve", "...", 0, IGNORED, "OpenVPN ignores it too, with OpenSSL 3: use tls-groups."},
     {"engine", "...", 0, IGNORED,
      "Data packets use the CPU's own instructions, and keys come from files or PKCS#11."},

@@ -55,6 +55,8 @@ static int adopt(uint32_t id, struct stream *stream)
     }
     if (!dataplane.settings.server)
         stream_set_paced(stream);
+    else if (dataplane.settings.tcp_queue_limit)
+        stream_limit_packets(stream, dataplane.settings.tcp_queue_limit);
     connection->id = id;
     connection->stream = stream;
     connection->worker =

@@ -64,6 +64,7 @@ static void send_start(struct supervisor *supervisor)
         .tap = config->tunnel.tap,
         .client_to_client = config->server.client_to_client,
         .pass_tos = config->socket.passtos,
+        .tcp_queue_limit = (uint32_t)config->server.tcp_queue_limit,
         .same_interface = config->socket.same_interface,
         .vlan_mode = vlan_mode_of(&config->tunnel),
         .vlan = (uint32_t)config->tunnel.vlan_pvid,

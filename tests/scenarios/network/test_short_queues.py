@@ -9,7 +9,7 @@ import struct
 
 import pytest
 
-from harness import (PENSTOCK, SERVER_INNER, SERVER_OUTER, STOCK, UdpStream, wait_for,
+from harness import (PENSTOCK, SERVER_INNER, SERVER_OUTER, STOCK, Roles, UdpStream, wait_for,
                      wait_reachable)
 from harness.traffic import SO_RCVBUFFORCE
 
@@ -72,3 +72,18 @@ def test_a_slow_tcp_line_keeps_little_waiting(lab, roles):
         wait_for(lambda: stream.sent - stream.received > 1200, "the line to fall far behind")
         wait_for(lambda: taken() - before - stream.received < 200, "the queue to be short")
     assert stream.received > 200 and not (stream.damaged or stream.reordered)
+
+
+@pytest.mark.parametrize("limit", [300, 600])
+def test_tcp_queue_limit_sets_how_many_wait(lab, limit):
+    tunnel = tcp_tunnel(lab, Roles(PENSTOCK, STOCK), f"tcp-queue-limit {limit}\nsndbuf 16384")
+    server, client = tunnel.server, tunnel.client
+
+    def taken():
+        return server.status()["ways"]["stream"]["sent"]["packets"]
+
+    address, before = client.address(), taken()
+    tunnel.router.sysctl("net.ipv4.ip_forward", 0)
+    with UdpStream(server.host, client.host, address, rate=1500, size=1000, drain=0):
+        wait_for(lambda: server.status()["drops"]["stream_full"] > 100, "the queue to overflow")
+    assert limit <= taken() - before < limit + 100  # the kernel's buffer holds some too
