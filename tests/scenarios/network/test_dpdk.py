@@ -1,6 +1,7 @@
 """DPDK ports on virtual devices. test_vfio.py has the PCI ones."""
 
 import json
+import platform
 import re
 
 import pytest
@@ -119,6 +120,10 @@ def test_nics_describes_an_interface(lab):
     [nic] = [nic for nic in listed if nic["interface"]]
     assert (nic["interface"], nic["driver"], nic["queues"]) == ("eth0", "veth", 3)
     assert (nic["af_xdp"], nic["dpdk"], nic["use"]) == ("native", "no", "has addresses")
+    # Older kernels cannot be asked. veth never has zero-copy.
+    kernel = tuple(map(int, re.findall(r"\d+", platform.release())[:2]))
+    assert nic["xdp_features"] == ({"multi_buffer": True, "zero_copy_multi_buffer": False}
+                                   if kernel >= (6, 3) else None)
     assert "eth0" in host.run(program("penstockctl"), "nics").stdout
 
 
