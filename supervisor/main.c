@@ -8,6 +8,7 @@
 #include <sys/mman.h>
 #include <sys/param.h>
 #include <sys/resource.h>
+#include <sys/signalfd.h>
 #include <unistd.h>
 
 #include "supervisor/orders/capture.h"
@@ -41,9 +42,29 @@ static const struct order_command command_table[] = {
 };
 static int nice_added;
 
-static void on_signal(evutil_socket_t number, short events, void *argument)
+static void on_signal(evutil_socket_t fd, short events, void *argument)
 {
-    run_signal(((struct supervisor_process *)argument)->commands.supervisor, number);
+    struct signalfd_siginfo signal;
+
+    if (read(fd, &signal, sizeof(signal)) == sizeof(signal))
+        run_signal(((struct supervisor_process *)argument)->commands.supervisor,
+                   (int)signal.ssi_signo);
+}
+
+// A signal stays with the kernel until it is acted on, so none is lost in an upgrade's exec.
+static struct event *watch_signals(struct supervisor_process *process)
+{
+    struct event *event;
+    sigset_t handled;
+    int fd;
+
+    sigemptyset(&handled);
+    for (size_t i = 0; i < ARRAY_SIZE(handled_signals); i++)
+        sigaddset(&handled, handled_signals[i]);
+    sigprocmask(SIG_SETMASK, &handled, NULL);
+    fd = signalfd(-1, &handled, SFD_CLOEXEC | SFD_NONBLOCK);
+    event = fd < 0 ? NULL : event_new(process->base, fd, EV_READ | EV_PERSIST, on_signal, process);
+    return event && event_add(event, NULL) == 0 ? event : NULL;
 }
 
 // Otherwise a socket could become standard output, and get the log.
@@ -163,22 +184,15 @@ static int run(struct supervisor_process *process, struct config **config)
 
 static int serve(struct supervisor_process *process, struct config **config)
 {
-    struct event *signals[ARRAY_SIZE(handled_signals)] = {0};
-    int status = EXIT_FAILURE;
-    sigset_t none;
+    struct event *signals;
+    int status = EXIT_FAILURE, signal_fd;
 
     process->base = event_base_new();
-    if (!process->base) {
+    signals = process->base ? watch_signals(process) : NULL;
+    if (!signals) {
         log_error("Cannot start: %s", strerror(errno));
         return status;
     }
-    for (size_t i = 0; i < ARRAY_SIZE(signals); i++) {
-        signals[i] = evsignal_new(process->base, handled_signals[i], on_signal, process);
-        if (signals[i])
-            event_add(signals[i], NULL);
-    }
-    sigemptyset(&none);
-    sigprocmask(SIG_SETMASK, &none, NULL);
     if (!(*config)->process.writepid || service_write_pid((*config)->process.writepid) == 0) {
         commands_open(&process->commands, process->base, command_table,
                       (*config)->process.config_file);
@@ -189,9 +203,9 @@ static int serve(struct supervisor_process *process, struct config **config)
     }
     store_clear(&process->store, false);
     history_clear(&process->watch.history);
-    for (size_t i = 0; i < ARRAY_SIZE(signals); i++)
-        if (signals[i])
-            event_free(signals[i]);
+    signal_fd = event_get_fd(signals);
+    event_free(signals);
+    close(signal_fd);
     event_base_free(process->base);
     return status;
 }
