@@ -337,6 +337,8 @@ def test_a_caller_that_is_dropped_leaves_the_context_of_a_links_peer(lab):
     peer = lab.client(STOCK, near, link + "reneg-sec 2")
 
     lab.client(STOCK, far, link + "hand-window 1\ntls-exit", identity="foreign", wait=False).wait()
+    # Between two renegotiations: one that is cut short waits out the peer's hand-window.
+    peer.wait_log("Control Channel: TLS", peer.count("Control Channel: TLS") + 1)
     listener.kill_child("control")
     peer.wait_log("Control Channel: TLS", peer.count("Control Channel: TLS") + 1)
     listener.stop()

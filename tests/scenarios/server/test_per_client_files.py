@@ -40,7 +40,8 @@ def test_names_for_ipv6_unknown_names_and_names_at_a_reload(lab):
     assert client.address(6) == "fd00:8::77"
     unknown = lab.client(STOCK, hosts[1], identity="client2", wait=False)
     unknown.wait_log("AUTH_FAILED,TEMP")
-    assert server.count("cannot resolve .*gone.vpn.test") and not unknown.count(READY)
+    server.wait_log("cannot resolve .*gone.vpn.test")
+    assert not unknown.count(READY)
 
     server.ctl("reload")
     assert server.status()["client_count"] == 1
