@@ -5,5 +5,4 @@ dp_commands = declare_dependency(
                             dependencies: dp_forward),
   dependencies: dp_forward)
 
-unit_tests += [['grants', declare_dependency(
-  sources: files('../shared/handoff.c', '../shared/reclaim.c'), dependencies: dp_forward)]]
+unit_tests += [['grants', declare_dependency(sources: dp_handoff_sources, dependencies: dp_forward)]]

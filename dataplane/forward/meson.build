@@ -17,7 +17,7 @@ dp_forward = declare_dependency(
 unit_tests += [['outer', dp_forward]]
 unit_tests += [['detour', dp_forward]]
 unit_tests += [['sharing', declare_dependency(
-  sources: files('share/convoy.c', 'share/pace.c', '../shared/board.c'),
+  sources: files('share/convoy.c', 'share/pace.c') + dp_board_sources,
   link_args: '-Wl,--wrap=channel_job_run', dependencies: [dp_channel, dpdk, threads])]]
 unit_tests += [['leased', declare_dependency(
   sources: files('leased.c'), dependencies: [dp_channel, dpdk])]]
