@@ -25,10 +25,10 @@ bool allowance_take(struct allowance *allowance, struct rate rate, uint64_t now_
     if (rate.count == 0)
         return true;
 
-    uint32_t period = (uint32_t)(now_ms / 1000 / MAX(rate.seconds, 1));
+    uint32_t second = (uint32_t)(now_ms / 1000);
 
-    if (allowance->period != period)
-        *allowance = (struct allowance){.period = period};
+    if (allowance->used == 0 || second - allowance->first_second >= MAX(rate.seconds, 1))
+        *allowance = (struct allowance){.first_second = second};
     if (allowance->used >= rate.count)
         return false;
     allowance->used++;

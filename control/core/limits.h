@@ -19,10 +19,11 @@ struct rate {
 
 // Starts as zeros.
 struct allowance {
-    uint32_t period, used;
+    uint32_t first_second, used;
 };
 
-// Counts one event. Returns false if that is one too many for the current period.
+// Counts one event. Returns false if that is one too many for the current period, which begins with
+// its first event: periods by the clock would give twice as much to a burst that spans two.
 bool allowance_take(struct allowance *allowance, struct rate rate, uint64_t now_ms);
 
 struct limits;

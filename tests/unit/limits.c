@@ -38,6 +38,21 @@ static void test_replies_are_limited_by_host_and_by_network(void **state)
     limits_free(limits);
 }
 
+static void test_a_period_begins_with_its_first_event(void **state)
+{
+    const struct rate rate = {5, 10};
+
+    for (uint64_t first = NOW; first < NOW + 10000; first += 250) {
+        struct allowance allowance = {0};
+        unsigned granted = 0;
+
+        for (uint64_t now = first; now <= first + 9000; now += 100)
+            granted += allowance_take(&allowance, rate, now);
+        assert_int_equal(granted, rate.count);
+        assert_true(allowance_take(&allowance, rate, first + 10000));
+    }
+}
+
 static void test_one_source_cannot_take_every_handshake(void **state)
 {
     struct limits *limits = limits_new();
@@ -62,6 +77,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_replies_are_limited_by_host_and_by_network),
+        cmocka_unit_test(test_a_period_begins_with_its_first_event),
         cmocka_unit_test(test_one_source_cannot_take_every_handshake),
     };
 

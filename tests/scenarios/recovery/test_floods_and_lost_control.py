@@ -62,6 +62,7 @@ def test_a_flood_from_one_address_shuts_nobody_else_out(lab, send):
     lab.client(STOCK, established)
     control = server.children()["control"]
     memory, logged = resident_kb(control), server.count("\n")
+    began = time.monotonic()
     with contextlib.ExitStack() as stack:
         senders = [stack.enter_context(flooder.socket(kind=socket.SOCK_DGRAM)) for _ in range(100)]
         stream = stack.enter_context(UdpStream(established, host, SERVER_INNER))
@@ -70,7 +71,8 @@ def test_a_flood_from_one_address_shuts_nobody_else_out(lab, send):
                        identity="client2")
 
     stream.assert_perfect()
-    assert server.count("\n") - logged < 500
+    # In each period, 200 warnings of each of two kinds. A period of 10 s counts whole seconds.
+    assert server.count("\n") - logged < 500 * (1 + (time.monotonic() - began) // 9)
     assert resident_kb(control) - memory < 64_000
 
 
