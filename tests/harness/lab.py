@@ -72,6 +72,14 @@ class Tunnel:
         for daemon in self.server, self.client:
             daemon.lease(self.client.host, self.server.address(version))
 
+    def ping_fast(self, source: Host, address: str, *, size: int = 56, options: str = "",
+                  control: int = 10) -> None:
+        """Asserts that pings take the fast path. They are enough to spare one for a sample."""
+        self.lease()
+        with self.fast_path(control=control):
+            answered = ping(source, address, 8, size=size, options=options)
+            assert answered, answered.output
+
     def check(self, size: int = 200_000, *, version: int = 4, fast: bool = True) -> None:
         """Asserts that pings and a TCP transfer get through, and that they take the fast path."""
         address = self.server.address(version)

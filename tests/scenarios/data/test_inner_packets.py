@@ -49,8 +49,8 @@ def test_block_ipv6_answers_with_no_route(lab, roles):
 def test_passtos_copies_the_inner_tos(lab, roles):
     t = lab.tunnel(roles, both="passtos")
     t.check()
-    with Capture(t.stock.host) as capture, t.fast_path():
-        assert ping(t.penstock.host, t.stock.address(), size=500, options="-Q 0xb8")
+    with Capture(t.stock.host) as capture:
+        t.ping_fast(t.penstock.host, t.stock.address(), size=500, options="-Q 0xb8")
     assert {d.tos for d in capture.datagrams(outgoing=False) if len(d.payload) > 500} == {0xb8}
 
 

@@ -207,6 +207,5 @@ def test_bypass_returns_after_a_crash_and_an_upgrade(site):
         event()
         wait_for(lambda: server.children().get("dataplane", before) != before, "a new dataplane")
         wait_reachable(site.client, "10.9.0.2")
-        with site.tunnel.fast_path(control=40):
-            assert ping(site.lan, site.tunnel.client.address(), 5)
+        site.tunnel.ping_fast(site.lan, site.tunnel.client.address(), control=40)
     assert site.gateway.ip_json(f"link show {site.device}")[0]["ifindex"] == ifindex

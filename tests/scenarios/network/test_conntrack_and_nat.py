@@ -56,7 +56,7 @@ def test_flushed_entry_is_made_again(lab):
     with tunnel.fast_path(), UdpStream(client_host, server_host, SERVER_INNER):
         client_host.run("conntrack -F")
         wait_for(lambda: tracked(client_host), "the entry")
-        assert ping(client_host, SERVER_INNER)
+        assert ping(client_host, SERVER_INNER, 8)
 
 
 def test_clients_are_masqueraded_and_filtered(lab):

@@ -151,5 +151,7 @@ def test_an_upgrade_keeps_a_memif_port_and_the_metrics(lab, upgraded):
         wait_reachable(tunnel.client.host, SERVER_INNER)
         wait_path(ours, "dpdk")
         tunnel.check()
-    assert tunnel.client.count(READY) == ours.status()["clients"][0]["keys"] == 1
+    assert tunnel.client.count(READY) == tunnel.server.count("Peer Connection Initiated") == 1
+    if upgraded == "server":  # a client renegotiates, to be able to read the server's messages
+        assert ours.status()["clients"][0]["keys"] == 1
     assert len(ours.host.addresses("wan0")) == 1

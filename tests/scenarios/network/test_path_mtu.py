@@ -60,8 +60,7 @@ def test_link_mtu_changes_under_the_tunnel(lab, roles):
         if mtu == 1400:
             assert_fragments_leave_on_the_fast_path(tunnel, SERVER_OUTER)
     assert ping(tunnel.client.host, SERVER_INNER, size=3900)
-    with tunnel.fast_path():
-        assert ping(tunnel.client.host, SERVER_INNER, 5, size=3900)
+    tunnel.ping_fast(tunnel.client.host, SERVER_INNER, size=3900)
 
 
 def test_too_big_from_behind_the_tunnel_reaches_the_sender(lab, roles):
@@ -76,16 +75,17 @@ def test_too_big_from_behind_the_tunnel_reaches_the_sender(lab, roles):
         def learned():
             client.run(f"ping -c 1 -W 0.1 -M do -s 1300 {address}", check=False)
             return "mtu 1280" in client.ip(f"route get {address}")
+        tunnel.lease()
         with tunnel.fast_path():
             wait_for(learned, f"the path MTU to {address}")
-            assert ping(client, address, size=1300)
+            assert ping(client, address, 8, size=1300)
 
 
 def test_mtu_disc_no_lets_routers_fragment(lab, roles):
     tunnel = lab.tunnel(roles, both="mtu-disc no")
     tunnel.check()
     with Capture(tunnel.stock.host) as capture, tunnel.fast_path():
-        assert ping(tunnel.client.host, SERVER_INNER)
+        assert ping(tunnel.client.host, SERVER_INNER, 8)
     headers = [frame[14:34] for frame in capture.frames(False) if frame[12:14] == b"\x08\x00"]
     assert not any(header[6] & 0x40 for header in headers)
     assert len({header[4:6] for header in headers}) >= 3

@@ -60,8 +60,7 @@ def test_move_just_before_a_rekey(lab):
         stream.wait_more()
     stream.assert_perfect()
     wait_path(tunnel.server, remote="192.0.2.254:4001")
-    with tunnel.fast_path(control=60):
-        assert ping(client_host, SERVER_INNER, 5)
+    tunnel.ping_fast(client_host, SERVER_INNER, control=60)
     assert client.count(READY) == 1
 
 

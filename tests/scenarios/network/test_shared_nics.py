@@ -155,7 +155,7 @@ def test_fewer_send_queues_than_receive_queues(lab):
     for client in clients:
         wait_reachable(client.wait_ready().host, SERVER_INNER)
     with fast_path(server, slow=30):
-        assert all(ping(host, SERVER_INNER) for host in hosts)
+        assert all(ping(host, SERVER_INNER, 8) for host in hosts)
 
 
 def send_on_queue(host, queue):

@@ -155,8 +155,9 @@ def test_capture_inner_and_outer_packets(lab):
                           "udp port 1194 and greater 500")
     assert "another of this kind" in server.ctl("capture", "-w", "second", check=False).stderr
     assert "syntax error" in server.ctl("capture", "-w", "bad", "tcp and", check=False).stderr
+    tunnel.lease()
     with tunnel.fast_path():
-        assert ping(client.host, SERVER_INNER, size=20)
+        assert ping(client.host, SERVER_INNER, 8, size=20)
         client.host.run(f"ping -c 2 -i 0.05 -s 500 {SERVER_INNER}")
     assert outer.wait() == 0 and inner.stop(signal.SIGINT) == 0
     assert (lab.directory / "inner.pcapng").stat().st_mode & 0o077 == 0
