@@ -184,6 +184,7 @@ int run_init(struct supervisor *supervisor, struct supervisor_process *process,
                                       .snapshot = config_snapshot_write(config),
                                       .counters_fd = -1,
                                       .child_ready = on_child_ready,
+                                      .control_settled = upgrade_control_settled,
                                       .renew_dataplane = upgrade_renew_dataplane,
                                       .stop = stop,
                                       .exit = {.status = 1, .reason = "error"}};

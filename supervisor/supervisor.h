@@ -60,6 +60,7 @@ struct supervisor {
 
     // How the parts tell the run, which is above them all.
     void (*child_ready)(struct supervisor *supervisor);
+    void (*control_settled)(struct supervisor *supervisor);
     bool (*renew_dataplane)(struct supervisor *supervisor); // as in struct paths_settings
     // Takes everything down, from the event loop. The first call decides the status.
     void (*stop)(struct supervisor *supervisor, const struct msg_control_exit *exit);

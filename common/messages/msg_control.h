@@ -35,7 +35,9 @@ enum {
     MSG_RELOAD, // msg_reload; a new configuration snapshot, which needs no restart
     MSG_KICK,   // msg_kick
     MSG_LOG,    // msg_log; the tail is a line of any process. Only with `management`; never log it
-    MSG_SAVE_TOTALS, // no body; an upgrade is near, so store what has been counted
+    // uint32_t: an upgrade is near. Give renegotiations that many milliseconds at most to finish,
+    // store what has been counted, and answer with MSG_SETTLED.
+    MSG_SETTLE,
     // These three go only to a server.
     MSG_DRAIN,       // uint32_t: 1 to refuse new logins, 0 to take them. Also before each GO
     MSG_SEND_AWAY,   // peer_ref; tell the client to log in at another server
@@ -58,6 +60,7 @@ enum {
     MSG_VERB,          // int32_t; the management interface changed `verb`
     MSG_MUTE,          // int32_t; likewise
     MSG_READ_KEYS,     // no body; a restart without persist-key. MSG_RELOAD follows if any is new
+    MSG_SETTLED,       // no body
 
     // Both ways: stored from control, and given back to its replacement.
     MSG_STATE, // msg_state, a tail and at most one descriptor; with neither, it is forgotten

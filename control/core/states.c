@@ -42,10 +42,8 @@ static void on_state(void *context, struct ipc_message *message)
     }
 }
 
-static void on_save_totals(void *context, struct ipc_message *message)
+void states_save_totals(struct control *control)
 {
-    struct control *control = context;
-
     state_save_as(control, STATE_TRAFFIC, 0, false, &control_traffic_format,
                   &(struct control_traffic){control->bytes_read, control->bytes_written}, -1);
 }
@@ -54,7 +52,6 @@ int states_open(struct control *control)
 {
     static const struct ipc_route routes[] = {
         {MSG_STATE, sizeof(struct msg_state), on_state},
-        {MSG_SAVE_TOTALS, 0, on_save_totals},
         {0},
     };
 

@@ -25,6 +25,7 @@ struct state {
 
 int states_open(struct control *control);
 void states_close(struct control *control);
+void states_save_totals(struct control *control); // of what it has sent and received itself
 
 // Stores up to RECORD_MAX_SIZE bytes and a descriptor (or -1), which stays the caller's. With
 // neither, forgets. A `lasting` state also outlives SIGHUP.

@@ -76,6 +76,7 @@ struct session {
     bool key_spent;  // the newest key cannot send, or soon will not
     bool changed;
     uint64_t quiet_until; // no renegotiation starts before this
+    uint64_t held_until;  // see session_hold()
 
     int error; // once it has failed
     const char *failure;

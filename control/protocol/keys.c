@@ -1,6 +1,7 @@
 // A session's data keys: how they are made, and when each is swapped in, retired and replaced.
 #include <errno.h>
 #include <openssl/rand.h>
+#include <sys/param.h>
 
 #include "common/wire.h"
 #include "control/protocol/internal.h"
@@ -155,7 +156,7 @@ static uint64_t start_time(const struct session *session)
         return SESSION_NEVER;
     if (!reliable_is_flushed(&session->handshake.reliable))
         time += FLUSH_MS;
-    return time > session->quiet_until ? time : session->quiet_until;
+    return MAX(time, MAX(session->quiet_until, session->held_until));
 }
 
 uint64_t keys_deadline(const struct session *session)

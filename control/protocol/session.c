@@ -261,6 +261,10 @@ int session_receive(struct session *session, const uint8_t *packet, size_t size,
 
     if (!error)
         error = packet_check(session, &opened);
+    // OpenVPN 3 sends nothing twice over TCP.
+    if (!error && opened.key_id != session->handshake.key_id && now < session->held_until &&
+        session->params->datagrams)
+        error = -EAGAIN;
     if (!error && !introduced && !session->params->server)
         error = read_early_flags(session, opened.payload, opened.size);
     if (error)
@@ -396,6 +400,18 @@ bool session_is_flushed(const struct session *session)
 bool session_is_settled(const struct session *session)
 {
     return session->handshake.step >= STEP_INSTALL;
+}
+
+bool session_is_renegotiating(const struct session *session)
+{
+    const struct handshake *handshake = &session->handshake;
+
+    return handshake->key_id != 0 && handshake->step < STEP_DONE && !handshake->late;
+}
+
+void session_hold(struct session *session, uint64_t until)
+{
+    session->held_until = until;
 }
 
 int session_export(const struct session *session, struct session_state *state)

@@ -88,6 +88,10 @@ void session_key_used(struct session *session, uint32_t serial);
 void session_rekey_needed(struct session *session, uint32_t serial, bool urgent);
 // Whether the newest handshake has made its key.
 bool session_is_settled(const struct session *session);
+// Whether a renegotiation is under way, and still within `hand-window`.
+bool session_is_renegotiating(const struct session *session);
+// No renegotiation begins before that time. Over UDP the peer's is ignored, and comes again.
+void session_hold(struct session *session, uint64_t until);
 // Asks for a key newer than any made so far, since those cannot be relied on, as after a crash of
 // the dataplane. The session renegotiates by `reneg-sec` unasked.
 void session_renegotiate(struct session *session);

@@ -225,6 +225,19 @@ static void on_key_ready(struct tunnel *tunnel, uint32_t serial)
         passwords_renew_token(tunnel->owner);
 }
 
+// A stock client whose renegotiation has timed out makes a new session on the same socket, and yet
+// sends under its old key for another `hand-window`. That key went with its earlier instance.
+static void on_unreadable(struct tunnel *tunnel)
+{
+    struct instance *instance = tunnel->owner;
+
+    if (!instance->is_sequel)
+        return;
+    log_notice("%sThe client still sends under the key of its last session: asking it to restart",
+               tunnel->name);
+    instance_dismiss(instance, REASON_HANDSHAKE_TIMEOUT, "RESTART,[P]");
+}
+
 static void on_moved(struct tunnel *tunnel, const struct endpoint *before)
 {
     struct instance *instance = tunnel->owner;
@@ -298,6 +311,7 @@ struct instance *instance_new(struct server *server, const struct endpoint *addr
         .login = on_login,
         .message = on_message,
         .key_ready = on_key_ready,
+        .unreadable = on_unreadable,
         .moved = on_moved,
         .may_displace = may_displace,
         .kick = on_kick,

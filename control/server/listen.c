@@ -25,6 +25,7 @@ static void open_session(struct server *server, const struct control_datagram *d
         return;
     if (proven)
         limits_return_reply(server->limits, &datagram->from.addr);
+    instance->is_sequel = instance_at(&server->clients_by_address, &datagram->from);
     tunnel_use_udp(instance->tunnel, &datagram->from, &datagram->to);
     if (tunnel_accept(instance->tunnel, instance_params(instance), datagram) < 0)
         instance_close(instance, REASON_PROTOCOL_ERROR);

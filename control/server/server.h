@@ -134,6 +134,7 @@ struct instance {
     bool logged_in; // its first key has had its verdict
     bool has_answered, has_passed_password;
     bool is_unchecked; // nothing checked passwords when it came
+    bool is_sequel;    // a client had its address and port when it called
     bool holds_name, has_read_file;
     bool push_wanted, pushed, takes_updates;
     bool keeps_dns;  // an update would not change its name servers

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "control/core/timer.h"
+#include "control/tunnel/internal.h"
 #include "control/tunnel/tunnel.h"
 
 #define LOOK_MS SECOND_MS
@@ -36,6 +36,18 @@ struct drops {
     } reasons[DROP_COUNT];
 };
 
+static struct tunnel *tunnel_of(const struct control *control, uint64_t handle)
+{
+    return tunnel_find(control, (struct peer_ref){(uint32_t)handle, handle >> 32});
+}
+
+static void tell_owner(struct tunnel *tunnel)
+{
+    if (tunnel && !tunnel->finished && tunnel->ops->unreadable &&
+        !counter_get(&tunnel_counters(tunnel)->received.wire.packets))
+        tunnel->ops->unreadable(tunnel);
+}
+
 static void gather(struct drops *drops, enum drop why)
 {
     struct reason *reason = &drops->reasons[why];
@@ -47,6 +59,8 @@ static void gather(struct drops *drops, enum drop why)
         if (count > reason->seen[i]) {
             reason->untold += count - reason->seen[i];
             reason->latest_peer = counter_get(&worker->dropped_from[why]);
+            if (why == DROP_UNKNOWN_KEY || why == DROP_AUTHENTICATION)
+                tell_owner(tunnel_of(drops->control, reason->latest_peer));
         }
         reason->seen[i] = count;
     }
@@ -54,8 +68,7 @@ static void gather(struct drops *drops, enum drop why)
 
 static void tell(const struct control *control, enum drop why, const struct reason *reason)
 {
-    const struct tunnel *tunnel = tunnel_find(
-        control, (struct peer_ref){(uint32_t)reason->latest_peer, reason->latest_peer >> 32});
+    const struct tunnel *tunnel = tunnel_of(control, reason->latest_peer);
     bool named = tunnel && tunnel->name[0];
 
     if (why == DROP_REPLAY && control->config->data.mute_replay_warnings)

@@ -1,4 +1,5 @@
-// Says in the log why the dataplane drops packets, which its workers can only count.
+// Says in the log why the dataplane drops packets, which its workers can only count, and tells the
+// owner of a tunnel whose packets are all unreadable.
 #pragma once
 
 struct control;

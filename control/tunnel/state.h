@@ -39,6 +39,8 @@ struct tunnel_ops {
     void (*key_ready)(struct tunnel *tunnel, uint32_t serial);
     // The first authentic packet under a key has come: how a static-key peer is known to be there.
     void (*key_used)(struct tunnel *tunnel, uint32_t serial);
+    // Packets in its name cannot be decrypted, and none has been yet. Anybody can send such.
+    void (*unreadable)(struct tunnel *tunnel);
     // `peer.remote` has changed from `before`.
     void (*moved)(struct tunnel *tunnel, const struct endpoint *before);
     // The peer wants an address that another one has. Return true, with the other gone, to move.
@@ -122,5 +124,7 @@ struct tunnels {
     struct ipc_parts record_parts;   // of the next MSG_PEER_RESTORE
     struct drops *drops;
     struct recovery *recovery; // or NULL
+    struct event *settling;    // likewise
+    uint64_t settle_until_ms;
     struct tunnel *by_slot[];
 };

@@ -7,6 +7,7 @@
 #include "control/tunnel/drops.h"
 #include "control/tunnel/internal.h"
 #include "control/tunnel/recovery.h"
+#include "control/tunnel/settle.h"
 
 // Every message about a peer starts with its peer_ref.
 static struct tunnel *addressee(struct control *control, const struct ipc_message *message)
@@ -172,6 +173,7 @@ static const struct ipc_route routes[] = {
     {MSG_STREAM_PACKET, sizeof(struct msg_stream), on_stream_packet},
     {MSG_STREAM_CLOSE, sizeof(struct msg_stream), on_stream_close},
     {MSG_DATAPLANE_RESTARTED, 0, on_dataplane_restarted},
+    {MSG_SETTLE, sizeof(uint32_t), settle_begin},
     {MSG_RECORD_PART, 0, tunnels_keep_part},
     {MSG_PEER_RESTORE, sizeof(struct msg_peer_restore), tunnels_keep_saved},
     {0},
@@ -198,6 +200,7 @@ void tunnels_close(struct control *control)
         return;
     tunnels_drop_saved(control);
     recovery_end(control);
+    timer_free(control->tunnels->settling);
     drops_free(control->tunnels->drops);
     free(control->tunnels);
     control->tunnels = NULL;

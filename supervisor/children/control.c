@@ -76,6 +76,13 @@ static void on_state(void *context, struct ipc_message *message)
         log_warning("WARNING: cannot keep the control process's state: %s", strerror(-error));
 }
 
+static void on_settled(void *context, struct ipc_message *message)
+{
+    struct supervisor *supervisor = context;
+
+    supervisor->control_settled(supervisor);
+}
+
 static void on_verb(void *context, struct ipc_message *message)
 {
     log_set_verb(*(const int32_t *)message->body);
@@ -113,6 +120,7 @@ static void send_start(struct supervisor *supervisor, int *fds)
         {MSG_CONTROL_READY, 0, on_ready},
         {MSG_CONTROL_EXIT, sizeof(struct msg_control_exit), on_exit_wanted},
         {MSG_STATE, sizeof(struct msg_state), on_state},
+        {MSG_SETTLED, 0, on_settled},
         {MSG_VERB, sizeof(int32_t), on_verb},
         {MSG_MUTE, sizeof(int32_t), on_mute},
         {0},

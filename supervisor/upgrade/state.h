@@ -15,6 +15,7 @@ struct supervisor;
 enum upgrade_phase {
     UPGRADE_NONE,
     UPGRADE_TRYING,
+    UPGRADE_SETTLING, // control finishes its renegotiations
     UPGRADE_ENDING_CONTROL,
     // In the successor.
     UPGRADE_PREPARING, // a new dataplane takes the peers, while the old one forwards

@@ -28,7 +28,8 @@
 #include "supervisor/upgrade/tally.h"
 
 #define TRIAL_MS 20000
-#define TOTALS_MS 100 // for control to save them
+#define SETTLE_MS 3000 // enough for a renegotiation over a satellite link
+#define ANSWER_MS 100  // for control to answer after that
 #define RESUME_SECONDS 60
 // A version that ends its dataplane first looks only for the first four words.
 #define TRIAL_PASSED "ready to take over a running dataplane"
@@ -137,17 +138,32 @@ static bool is_settled(const struct supervisor *supervisor)
 }
 
 // Its records are kept ready for a crash, so it needs no gentler end.
-static bool end_control(struct supervisor *supervisor)
+void upgrade_control_settled(struct supervisor *supervisor)
 {
     const struct child *control = &supervisor->control.child;
+    struct upgrade *upgrade = &supervisor->upgrade;
 
+    if (upgrade->phase != UPGRADE_SETTLING)
+        return;
+    event_del(upgrade->deadline);
     if (!is_settled(supervisor)) {
         refuse(supervisor, "the daemon has become busy; try again");
-        return false;
+        return;
     }
-    supervisor->upgrade.phase = UPGRADE_ENDING_CONTROL;
+    upgrade->phase = UPGRADE_ENDING_CONTROL;
     sandbox_kill(control->pid, control->sandbox.uid);
-    return true;
+    if (!upgrade->overlap.in_place)
+        log_notice("Upgrading to %s", upgrade->program);
+}
+
+static void settle_control(struct supervisor *supervisor, uint32_t wait_ms)
+{
+    uint32_t most_ms = wait_ms + ANSWER_MS;
+
+    supervisor->upgrade.phase = UPGRADE_SETTLING;
+    ipc_send(supervisor->control.child.ipc, MSG_SETTLE, &wait_ms, sizeof(wait_ms));
+    evtimer_add(supervisor->upgrade.deadline,
+                (&(struct timeval){most_ms / 1000, most_ms % 1000 * 1000L}));
 }
 
 bool upgrade_renew_dataplane(struct supervisor *supervisor)
@@ -157,10 +173,8 @@ bool upgrade_renew_dataplane(struct supervisor *supervisor)
     if (upgrade->phase != UPGRADE_NONE || !is_settled(supervisor))
         return false;
     log_notice("Replacing penstock-dataplane, since only a new one can open a DPDK device");
-    upgrade->phase = UPGRADE_TRYING;
     upgrade->overlap.in_place = true;
-    ipc_send(supervisor->control.child.ipc, MSG_SAVE_TOTALS, NULL, 0);
-    evtimer_add(upgrade->deadline, &(struct timeval){.tv_usec = TOTALS_MS * 1000L});
+    settle_control(supervisor, 0); // a link is down until this is over
     return true;
 }
 
@@ -170,8 +184,8 @@ static void on_deadline(evutil_socket_t fd, short events, void *argument)
 
     if (supervisor->upgrade.phase == UPGRADE_RESUMING)
         give_up(supervisor, "upgraded, but not running", "see the log");
-    else if (supervisor->upgrade.phase == UPGRADE_TRYING)
-        end_control(supervisor);
+    else if (supervisor->upgrade.phase == UPGRADE_SETTLING)
+        upgrade_control_settled(supervisor);
     else
         overlap_time_out(supervisor);
 }
@@ -205,8 +219,8 @@ static void on_trial_done(void *context, int error, const void *output, size_t s
         snprintf(why, sizeof(why), "%.400s: %.*s", upgrade->program, (int)strcspn(said, "\n"),
                  said);
         refuse(supervisor, why);
-    } else if (end_control(supervisor)) {
-        log_notice("Upgrading to %s", upgrade->program);
+    } else {
+        settle_control(supervisor, SETTLE_MS);
     }
 }
 
@@ -229,7 +243,6 @@ void command_upgrade(struct supervisor *supervisor, struct order *call, const js
              program ? program : supervisor->process->program);
     upgrade->call = call;
     upgrade->phase = UPGRADE_TRYING;
-    ipc_send(supervisor->control.child.ipc, MSG_SAVE_TOTALS, NULL, 0);
     upgrade->state = order.keep_fd = memfd_create("penstock-handover", MFD_CLOEXEC);
     error = upgrade->state < 0 ? -errno : handover_write_trial(upgrade->state, supervisor);
     if (!error)

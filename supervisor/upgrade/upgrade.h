@@ -20,6 +20,8 @@ void command_upgrade(struct supervisor *supervisor, struct order *call, const js
 // if the daemon is too busy for that now.
 bool upgrade_renew_dataplane(struct supervisor *supervisor);
 
+// Call for MSG_SETTLED.
+void upgrade_control_settled(struct supervisor *supervisor);
 // Call when control has been reaped. Returns true if the upgrade takes it from there.
 bool upgrade_control_ended(struct supervisor *supervisor);
 // Returns true if the signal has to wait for the old dataplane's counts. It is then raised again.

@@ -147,6 +147,35 @@ static void test_a_key_near_its_limit_is_replaced_at_once(void **state)
     pair_close(pair);
 }
 
+static void test_a_hold_puts_off_a_renegotiation_that_either_end_wants(void **state)
+{
+    for (int own = 0; own < 2; own++) {
+        struct pair *pair = connected("", "");
+
+        session_hold(pair->server.session, pair->now + 3000);
+        session_rekey_needed(own ? pair->server.session : pair->client.session, 1, false);
+        pair_run(pair, 2900);
+        assert_false(session_is_renegotiating(pair->server.session));
+        assert_int_equal(session_is_renegotiating(pair->client.session), !own);
+        assert_int_equal(pair->server.serial, 1);
+        pair_run(pair, 5000);
+        assert_true(pair_shares_key(pair, 2));
+        assert_false(session_is_renegotiating(pair->client.session));
+        pair_close(pair);
+    }
+}
+
+static void test_a_hold_ignores_nothing_over_tcp(void **state)
+{
+    struct pair *pair = connected("proto tcp-server\n", "proto tcp-client\n");
+
+    session_hold(pair->server.session, pair->now + 3000);
+    session_rekey_needed(pair->client.session, 1, false);
+    pair_run(pair, 1000);
+    assert_true(pair_shares_key(pair, 2));
+    pair_close(pair);
+}
+
 static void test_last_acknowledgement_waits_for_the_dataplane(void **state)
 {
     for (int on_server = 0; on_server <= 1; on_server++) {
@@ -270,6 +299,8 @@ int main(void)
         cmocka_unit_test(test_a_client_keeps_the_old_key_until_the_server_moves_or_time_passes),
         cmocka_unit_test(test_a_server_moves_once_the_client_has_its_acknowledgements),
         cmocka_unit_test(test_a_key_near_its_limit_is_replaced_at_once),
+        cmocka_unit_test(test_a_hold_puts_off_a_renegotiation_that_either_end_wants),
+        cmocka_unit_test(test_a_hold_ignores_nothing_over_tcp),
         cmocka_unit_test(test_last_acknowledgement_waits_for_the_dataplane),
         cmocka_unit_test(test_a_pending_login_can_be_announced),
         cmocka_unit_test(test_long_push_is_split_and_packets_stay_small),

@@ -1,0 +1,8 @@
+// Before an upgrade ends this process, it lets the renegotiations finish that are under way, and
+// begins no others. No successor could take one up, and the peer would have to connect anew.
+#pragma once
+
+#include "common/messages/ipc.h"
+
+// For MSG_SETTLE.
+void settle_begin(void *control, struct ipc_message *message);
