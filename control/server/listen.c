@@ -16,6 +16,7 @@ static void open_session(struct server *server, const struct control_datagram *d
                          bool proven)
 {
     struct instance *earlier = instance_at(&server->callers_by_address, &datagram->from);
+    const struct instance *client;
     struct instance *instance;
 
     if (earlier && earlier->proven && !earlier->retired && !proven)
@@ -25,7 +26,9 @@ static void open_session(struct server *server, const struct control_datagram *d
         return;
     if (proven)
         limits_return_reply(server->limits, &datagram->from.addr);
-    instance->is_sequel = instance_at(&server->clients_by_address, &datagram->from);
+    client = instance_at(&server->clients_by_address, &datagram->from);
+    // Not of one that was told to restart, or forged packets could keep a client restarting.
+    instance->is_sequel = client && !client->retired;
     tunnel_use_udp(instance->tunnel, &datagram->from, &datagram->to);
     if (tunnel_accept(instance->tunnel, instance_params(instance), datagram) < 0)
         instance_close(instance, REASON_PROTOCOL_ERROR);
