@@ -286,12 +286,15 @@ int penstock_steer(struct xdp_md *context)
     const struct ethhdr *ethernet = (const void *)(long)context->data;
     const void *end = (const void *)(long)context->data_end;
     // NOLINTEND(performance-no-int-to-ptr)
-    __u32 ifindex = context->ingress_ifindex, queue = context->rx_queue_index;
-    __u32 port, max_packet = 0;
+    __u32 queue = context->rx_queue_index, port, max_packet = 0;
     struct parsed_frame packet = {0};
 
     for (port = 0; port < STEER_MAX_PORTS; port++) {
-        if (settings.ports[port].ifindex == ifindex) {
+        __u32 ifindex = settings.ports[port].ifindex;
+
+        // Reading the frame's interface follows a pointer that veth clears when it detaches us,
+        // with GRO on even under a running program. So every port is closed before that.
+        if (ifindex && ifindex == *(volatile __u32 *)&context->ingress_ifindex) {
             max_packet = settings.ports[port].max_packet;
             break;
         }

@@ -556,6 +556,8 @@ void ports_refresh(struct paths *paths)
 
 void ports_free(struct paths *paths)
 {
+    for (unsigned i = 0; paths->steering && i < MAX_PORTS; i++)
+        steering_close_port(paths->steering, i); // steer.bpf.c says why all go first
     for (unsigned i = 0; i < MAX_PORTS; i++)
         if (paths->ports[i].state != PORT_FREE)
             release(paths, &paths->ports[i]);
