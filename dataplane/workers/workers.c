@@ -255,7 +255,8 @@ int workers_start(void)
     unsigned helpers = helpers_wanted(), others = dataplane.settings.worker_count - 1 + helpers;
 
     static_assert(MAX_WORKERS <= BOARD_THREADS, "each can be on call");
-    dataplane.board = others ? board_new(dataplane.settings.worker_count) : NULL;
+    if (others && !getenv("PENSTOCK_NO_SHARING")) // for those who measure what it costs
+        dataplane.board = board_new(dataplane.settings.worker_count);
     if (!dataplane.board)
         helpers = others = 0;
     for (; started < dataplane.settings.worker_count; started++) {

@@ -24,7 +24,7 @@ from .results import Bench
 ROWS: dict[str, Callable[[Bench, Lab], None]] = {
     row.__name__.replace("_", "-"): row for row in (
         streams.tun, streams.tap, streams.queues, packets.bypass, pipeline.pipeline,
-        pipeline.sharing, streams.wire, packets.small,
+        pipeline.sharing, pipeline.sharing_cost, streams.wire, packets.small,
         streams.cpu, delays.fairness, delays.slow_tcp,
         streams.latency, streams.idle, streams.formats, streams.long_link, streams.shaper,
         flows.flows, flows.flows_stream, flows.flows_million,

@@ -3,17 +3,19 @@
 import contextlib
 import json
 import mmap
+import socket
 import statistics
 import subprocess
 import time
 from functools import partial
-from typing import Callable
+from typing import Callable, Mapping
 
-from harness import PENSTOCK, Kind, Lab, Process, program
+from harness import PENSTOCK, SERVER_INNER, Daemon, Kind, Lab, Process, program
 
-from .generator import GENERATOR_CPU, SUBJECT_CPU, Generator
+from .generator import CROWD, GENERATOR_CPU, ROUTE_TO_SOURCES, SUBJECT_CPU, Generator
 from .packets import ONE_PEER, SECGW, forwarder, kernel_packets, memif_server, running, secgw
 from .results import Bench
+from .usage import cpu_seconds
 
 RESULTS = 4096
 TRAIN = 2048  # as many buffers as a NIC's two rings hold
@@ -24,6 +26,9 @@ LEASE_SECONDS = 1.3  # so that the renewal of every lease is in the figure
 QUIET = "keepalive 900 1800"  # or those of idle peers would count as packets that took the kernel
 OURS, LIBRARY = "cipher alone, Penstock's", "cipher alone, intel-ipsec-mb's"
 WAYS = (("encrypt", "down", "plain to=10.8.0.2"), ("decrypt", "up", "esp"))
+WITH, WITHOUT, RATIO = "Penstock", "without", "against no sharing"
+SHARING: dict[str, Mapping[str, str]] = {WITH: {}, WITHOUT: {"PENSTOCK_NO_SHARING": "1"}}
+CROWD_SIZE, LIGHT_RATE = 500, 10_000
 CIPHERS = {"AES-256-GCM": "AES-256-GCM", "CHACHA20-POLY1305": "ChaCha20-Poly1305",
            "AES-256-CBC": "AES-256-CBC with SHA256"}
 
@@ -61,12 +66,13 @@ class Server:
     """Penstock between two such ports, with its clients."""
 
     def __init__(self, stack: contextlib.ExitStack, lab: Lab, cpus: list[int], clients: int,
-                 cipher: str = "AES-256-GCM", train: int = TRAIN, kind: Kind = PENSTOCK) -> None:
-        name = f"{kind.name}-{cipher}-{len(cpus)}"
+                 cipher: str = "AES-256-GCM", train: int = TRAIN, kind: Kind = PENSTOCK,
+                 env: Mapping[str, str] = {}) -> None:
+        name = "-".join([kind.name, cipher, str(len(cpus)), *env])
         config = f"data-ciphers {cipher}\nauth SHA256"
         self.port = PointerPort(lab, name, train)
         self.daemon = memif_server(
-            lab, lan=True, kind=kind, name=name, env=self.port.env,
+            lab, lan=True, kind=kind, name=name, env={**self.port.env, **env},
             config=f"{config}\n{QUIET}\ndataplane-cores {','.join(map(str, cpus))}")
         self.daemon.host.ip("link set wan0 mtu 1600")  # for CBC's longer packets
         self.daemon.host.sysctl("net.ipv6.conf.tun0.disable_ipv6", 1)  # or it solicits routers
@@ -186,3 +192,50 @@ def sharing(bench: Bench, lab: Lab) -> None:
                 _compare_workers(bench, cipher, way, f"{verb} size=1420", *servers)
             for server in servers:
                 server.daemon.stop()
+
+
+def _light_load(server: Daemon, generator: Generator) -> float:
+    command = f"up size=1420 to={SERVER_INNER} rate={LIGHT_RATE}"
+    generator.ask(f"{command} seconds=0.05")  # until it has its lease
+    used, carried = cpu_seconds(server), server.packets()["host"]
+    sent = generator.ask(f"{command} seconds=0.2")["sent"]
+    used = cpu_seconds(server) - used
+    assert server.packets()["host"] - carried > 0.99 * sent, "packets were lost"
+    return float(1e6 * used / sent)
+
+
+def _in_pairs(bench: Bench, work: str, unit: str,
+              subjects: Mapping[str, Callable[[], float]], repeat: int = 2) -> None:
+    """The machine's speed wanders by more than the difference, so each pair gives a ratio."""
+    for turn in range(repeat * bench.rounds):
+        pair = {subject: subjects[subject]() for subject in sorted(subjects, reverse=turn % 2 == 0)}
+        bench.add(work, WITH, unit, pair[WITH])
+        bench.add(work, RATIO, "times", pair[WITH] / pair[WITHOUT])
+
+
+def sharing_cost(bench: Bench, lab: Lab) -> None:
+    """what being able to share a tunnel costs where it is of no use"""
+    with contextlib.ExitStack() as stack:
+        servers = {subject: Server(stack, lab, TWO_CPUS, CROWD_SIZE, train=LONG_TRAIN, env=env)
+                   for subject, env in SHARING.items()}
+        for way, verb, _ in WAYS:
+            for size in (64, 1420):
+                work = f"{CROWD_SIZE} peers on two workers, {way}ing, {size} bytes"
+                _in_pairs(bench, work, "Mpps", {
+                    subject: partial(server.mpps, f"{verb} size={size}", 2 * SECONDS)
+                    for subject, server in servers.items()})
+                bench.target(work, RATIO, 0.97)
+        for server in servers.values():
+            server.daemon.stop()
+    with contextlib.ExitStack() as stack:
+        work, subjects = f"Server CPU, one peer at {LIGHT_RATE:,} packets a second", {}
+        for subject, env in SHARING.items():
+            host, far = lab.pair()
+            host.ip(ROUTE_TO_SOURCES)
+            daemon = lab.server(PENSTOCK, host, CROWD, env=env)
+            stack.enter_context(host.socket(kind=socket.SOCK_DGRAM)).bind((SERVER_INNER, 9))
+            generator = stack.enter_context(Generator.on_veth(lab, far))
+            generator.connect(1)
+            subjects[subject] = partial(_light_load, daemon, generator)
+        _in_pairs(bench, work, "us a packet", subjects, repeat=16)
+        bench.target(work, RATIO, 1.03, at_most=True)
