@@ -76,6 +76,7 @@ struct msg_dp_start {
 // switches the offloads on.
 struct msg_dp_host {
     uint32_t mtu;
+    uint32_t unread; // neither it nor any TCP connection is read until the next MSG_DP_HOLD
 };
 
 // Sockets that are bound to one address and port. They replace what the listener had.

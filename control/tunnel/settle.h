@@ -4,5 +4,5 @@
 
 #include "common/messages/ipc.h"
 
-// For MSG_SETTLE.
-void settle_begin(void *control, struct ipc_message *message);
+// For MSG_SETTLE, with the struct control.
+void settle_begin(void *context, struct ipc_message *message);

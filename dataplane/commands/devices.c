@@ -25,7 +25,7 @@ static void publish(void)
     struct devices *snapshot = &snapshots[++draft.version & 1];
 
     *snapshot = draft;
-    snapshot->host_readers = draft.hold == HOLD_ALL ? 0 : draft.host_count;
+    snapshot->host_readers = draft.hold == HOLD_ALL || draft.unread ? 0 : draft.host_count;
     if (draft.hold != HOLD_NOTHING)
         snapshot->bypass = NULL;
     atomic_store(&dataplane.devices, snapshot);
@@ -58,6 +58,7 @@ static void on_host(void *context, struct ipc_message *message)
     int offloads = 0;
 
     ticks_without_host = 0;
+    draft.unread = host->unread;
     draft.host_count = RTE_MIN(message->fd_count, dataplane.settings.worker_count);
     for (unsigned i = 0; i < draft.host_count; i++)
         draft.host[i] = ipc_take_fd(message, i);
@@ -75,8 +76,9 @@ static void on_hold(void *context, struct ipc_message *message)
 {
     uint32_t hold = *(const uint32_t *)message->body;
 
-    if (hold == draft.hold)
+    if (hold == draft.hold && !draft.unread)
         return;
+    draft.unread = false;
     draft.hold = hold;
     publish();
 }

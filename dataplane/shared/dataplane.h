@@ -25,6 +25,7 @@ struct devices {
     unsigned host_count; // queues of the TUN or TAP device
     int host[MAX_WORKERS];
     enum hold hold;
+    bool unread;           // as in struct msg_dp_host
     unsigned host_readers; // host_count, or 0 while nothing is to be read
     unsigned host_mtu;
     unsigned host_offloads;

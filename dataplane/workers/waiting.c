@@ -74,7 +74,7 @@ void waiting_rebuild(struct waiting *waiting, struct worker *worker)
 
     *next++ = reading(handoff_fd(dataplane.handoff, worker->index));
     *next++ = reading(worker->index < devices->host_readers ? devices->host[worker->index] : -1);
-    *next++ = reading(worker->stream_poll);
+    *next++ = reading(devices->unread ? -1 : worker->stream_poll);
     for (unsigned i = 0; i < devices->listener_count; i++) {
         const struct udp_listener *listener = &devices->listeners[i];
 

@@ -115,7 +115,7 @@ static unsigned run_round(struct worker *worker, struct waiting *waiting)
             waiting->sockets_ready &= ~(1U << listener);
         packets += count;
     }
-    if (waiting->streams_ready) {
+    if (waiting->streams_ready && !devices->unread) {
         count = connections_poll(worker);
         waiting->streams_ready = count > 0;
         packets += count;

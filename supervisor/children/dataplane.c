@@ -123,11 +123,7 @@ void dataplane_put_to_work(struct supervisor *supervisor)
 {
     struct child *child = &supervisor->dataplane.child;
 
-    // Packets wait in the kernel until the next two steps, by when they have somewhere to go.
-    refill_keys(supervisor);
-    if (supervisor->device.tun.ifindex)
-        dataplane_send_host(supervisor);
-    dataplane_send_sockets(supervisor);
+    dataplane_supply(supervisor);
     paths_set_dataplane(supervisor->paths, child->ipc);
     supervisor->dataplane.path_slot = 0;
     on_path_turn(-1, 0, supervisor);

@@ -1,5 +1,6 @@
 #include "supervisor/children/dataplane_supply.h"
 
+#include "supervisor/children/refill.h"
 #include "supervisor/paths/paths.h"
 #include "supervisor/supervisor.h"
 
@@ -15,7 +16,7 @@ void dataplane_send_listener(struct supervisor *supervisor, unsigned listener)
         paths_set_sockets(supervisor->paths, listener, &group);
 }
 
-void dataplane_send_sockets(struct supervisor *supervisor)
+static void send_sockets(struct supervisor *supervisor)
 {
     for (unsigned i = 0; i < MAX_LISTENERS; i++)
         if (supervisor_sockets(supervisor, i)->data_fd >= 0)
@@ -41,11 +42,11 @@ void dataplane_send_hold(struct supervisor *supervisor)
     ipc_send(supervisor->dataplane.child.ipc, MSG_DP_HOLD, &hold, sizeof(hold));
 }
 
-void dataplane_send_host(struct supervisor *supervisor)
+static void send_host(struct supervisor *supervisor, bool unread)
 {
     struct device *device = &supervisor->device;
     bool present = device->plan && device->tun.ifindex;
-    struct msg_dp_host host = {present ? device->plan->mtu : supervisor->dataplane.max_mtu};
+    struct msg_dp_host host = {present ? device->plan->mtu : supervisor->dataplane.max_mtu, unread};
 
     dataplane_send_hold(supervisor);
     ipc_send_message(supervisor->dataplane.child.ipc,
@@ -54,4 +55,21 @@ void dataplane_send_host(struct supervisor *supervisor)
                                            .fd_count = present ? device->tun.queue_count : 0});
     if (supervisor->paths)
         paths_set_tunnel(supervisor->paths, present ? device->tun.ifindex : 0);
+}
+
+void dataplane_send_host(struct supervisor *supervisor)
+{
+    send_host(supervisor, false);
+}
+
+// Packets have been waiting in the kernel on both sides, and none may be read before it has its key
+// and somewhere to go.
+void dataplane_supply(struct supervisor *supervisor)
+{
+    if (supervisor->device.tun.ifindex)
+        send_host(supervisor, true);
+    refill_keys(supervisor);
+    send_sockets(supervisor);
+    if (supervisor->device.tun.ifindex)
+        dataplane_send_hold(supervisor);
 }

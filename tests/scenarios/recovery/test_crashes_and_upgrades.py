@@ -202,6 +202,21 @@ def test_upgrade_moves_to_new_programs_without_a_reconnect(lab, roles):
     assert len(ours.host.routes()) == 2 and "xdp" not in ours.host.ip_json("link show eth0")[0]
 
 
+@pytest.mark.parametrize("ends", [("udp", "udp"), ("tcp-server", "tcp-client")], ids=["udp", "tcp"])
+def test_what_waits_during_an_upgrade_is_delivered(lab, roles, ends):
+    tunnel = lab.tunnel(roles, *(f"proto {end}" for end in ends), both="rcvbuf 2000000")
+    ours, stock = tunnel.penstock, tunnel.stock
+    wait_reachable(tunnel.client.host, SERVER_INNER)
+    with UdpStream(ours.host, stock.host, stock.address(), rate=500) as out, \
+            UdpStream(stock.host, ours.host, ours.address(), rate=500) as back:
+        for _ in range(3):
+            out.wait_more(200)
+            ours.ctl("upgrade")
+        back.wait_more()
+    assert not any(ours.drops(why) for why in ("socket", "host", "unknown_peer", "unknown_key"))
+    assert out.duplicated == back.duplicated == 0
+
+
 def test_upgrade_keeps_tcp_connections(lab, roles):
     tunnel = lab.tunnel(roles, both="proto tcp")
     wait_reachable(tunnel.client.host, SERVER_INNER)
