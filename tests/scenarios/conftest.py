@@ -18,6 +18,10 @@ def pytest_configure(config):
         signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.get_closest_marker("lengthy"))
+
+
 @pytest.fixture
 def lab():
     made = Lab()

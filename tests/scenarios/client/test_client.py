@@ -249,6 +249,7 @@ def test_gives_up_as_told(lab):
     assert client.wait() == 0 and client.count("VERIFY ERROR") and not client.count(READY)
 
 
+@pytest.mark.lengthy
 def test_keeps_its_tunnel_when_its_own_address_changes(lab):
     tunnel = lab.tunnel(AS_CLIENT, routed=True, both="reneg-sec 4")
     host = tunnel.client.host

@@ -5,6 +5,8 @@ import os
 import signal
 from pathlib import Path
 
+import pytest
+
 from harness import PENSTOCK, STOCK, wait_for
 from harness.daemon import UNIT_CAPABILITIES
 from harness.scripts import hung_process, is_alive
@@ -51,6 +53,7 @@ def test_a_late_script_of_another_user_is_killed(lab):
     wait_for(lambda: not is_alive(pid), "the script's child to end")
 
 
+@pytest.mark.lengthy
 def test_a_hung_child_of_another_user_is_killed(lab):
     server = limited_servers(lab, lab.pair()[0], "")[0]
     server.deaths_expected = 1

@@ -6,6 +6,8 @@ import os
 import signal
 from pathlib import Path
 
+import pytest
+
 from harness import PENSTOCK, READY, SERVER_INNER, STOCK, Roles, UdpStream, wait_for, wait_reachable
 
 LIBC = ctypes.CDLL(None, use_errno=True)
@@ -24,6 +26,7 @@ def hold(thread):
         assert LIBC.ptrace(request, thread, None, None) == 0, os.strerror(ctypes.get_errno())
 
 
+@pytest.mark.lengthy
 def test_hung_children_are_replaced(lab):
     """Several daemons at once, since each takes its whole deadline."""
     tunnels = [lab.tunnel(Roles(PENSTOCK, STOCK), "keepalive 10 300") for _ in range(3)]

@@ -148,6 +148,7 @@ def test_only_a_later_login_elsewhere_takes_a_route(lab):
 
 
 @pytest.mark.parametrize("child", ["dataplane", "control"])
+@pytest.mark.lengthy
 def test_the_shared_address_goes_while_a_child_cannot_start(lab, child):
     programs = lab.directory / "programs"
     programs.mkdir()
