@@ -378,6 +378,7 @@ static enum progress step_once(struct session *session, uint64_t now, struct ses
         // has no login to check, so it takes the new key now, and may erase the old one at any
         // time.
         session->hurry |= session->params->server;
+        handshake->ended = now;
         return enter(session, STEP_DONE);
     default:
         return BLOCKED;

@@ -37,7 +37,7 @@ struct handshake {
     enum question question;
     uint8_t key_id;
     uint32_t attempt;
-    uint64_t started, deadline;
+    uint64_t started, ended, deadline;
     struct reliable reliable;
     struct tls_stream *stream; // NULL before STEP_TLS, and after session_import()
     struct key_source source;

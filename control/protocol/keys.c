@@ -136,7 +136,9 @@ static uint64_t swap_time(const struct session *session)
         return 0;
     if (session->handshake.step != STEP_DONE)
         return SESSION_NEVER;
-    return earlier(state->swap_at, earlier(state->retire_at, state->renegotiate_at));
+    // After a slow handshake it is due already, but the peer needs our last acknowledgement first.
+    return MAX(session->handshake.ended + SETTLE_MS,
+               earlier(state->swap_at, earlier(state->retire_at, state->renegotiate_at)));
 }
 
 static uint64_t retire_time(const struct session *session)

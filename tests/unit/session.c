@@ -147,6 +147,21 @@ static void test_a_key_near_its_limit_is_replaced_at_once(void **state)
     pair_close(pair);
 }
 
+static void test_a_slow_renegotiation_is_acknowledged_before_its_key_is_used(void **state)
+{
+    struct pair *pair = connected("", "hand-window 10\nreneg-sec 6\n");
+
+    pair->client.hold_key = true;
+    pair_run(pair, 10000); // past the time for the swap, which is half of reneg-sec
+    assert_int_equal(pair->client.serial, 2);
+    session_key_ready(pair->client.session, 2);
+    pair_drain(pair, &pair->client);
+    assert_int_equal(pair->client.sending, 1);
+    pair_run(pair, 150);
+    assert_int_equal(pair->client.sending, 2);
+    pair_close(pair);
+}
+
 static void test_a_hold_puts_off_a_renegotiation_that_either_end_wants(void **state)
 {
     for (int own = 0; own < 2; own++) {
@@ -299,6 +314,7 @@ int main(void)
         cmocka_unit_test(test_a_client_keeps_the_old_key_until_the_server_moves_or_time_passes),
         cmocka_unit_test(test_a_server_moves_once_the_client_has_its_acknowledgements),
         cmocka_unit_test(test_a_key_near_its_limit_is_replaced_at_once),
+        cmocka_unit_test(test_a_slow_renegotiation_is_acknowledged_before_its_key_is_used),
         cmocka_unit_test(test_a_hold_puts_off_a_renegotiation_that_either_end_wants),
         cmocka_unit_test(test_a_hold_ignores_nothing_over_tcp),
         cmocka_unit_test(test_last_acknowledgement_waits_for_the_dataplane),
