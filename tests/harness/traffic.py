@@ -27,6 +27,7 @@ class PingResult:
     sent: int
     times_ms: list[float]
     output: str
+    requests: int  # more than `sent` if the answers were slow
 
     @property
     def received(self) -> int:
@@ -45,8 +46,9 @@ def ping(host: Host, address: str, count: int = 3, *, size: int = 56, interval: 
     done = host.run(f"ping -n -c {count} -s {size} -i {interval} -w {deadline} {options} {address}",
                     check=False, timeout=deadline + PATIENCE)
     answers = re.findall(r"icmp_seq=(\d+) .*time=([\d.]+) ms$", done.stdout, re.MULTILINE)
+    requests = re.search(r"(\d+) packets transmitted", done.stdout)
     return PingResult(count, [float(ms) for number, ms in answers if int(number) <= count],
-                      (done.stdout + done.stderr)[-600:])
+                      (done.stdout + done.stderr)[-600:], int(requests[1]) if requests else 0)
 
 
 def wait_reachable(host: Host, address: str, timeout: float = PATIENCE) -> None:

@@ -175,7 +175,8 @@ def test_the_byte_counts_are_those_of_the_whole_session(lab, event):
 
     def send():
         wait_for(lambda: ping(client_host, SERVER_INNER, 1, timeout=1), "an answer")
-        assert ping(client_host, SERVER_INNER, 5, size=20_000)
+        for _ in range(5):  # one at a time, since ping sends more while answers are slow
+            assert ping(client_host, SERVER_INNER, 1, size=20_000, interval=5)
 
     send()
     if event in ("upgrade", "control", "dataplane"):

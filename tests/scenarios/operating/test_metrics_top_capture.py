@@ -38,9 +38,10 @@ def series(page):
 def test_metrics(lab):
     tunnel = lab.tunnel(AS_SERVER, "metrics 127.0.0.1 9176", "reneg-sec 2")
     server, client = tunnel.server, tunnel.client
+    tunnel.lease()
     before = series(http(server.host)[1])
     with Capture(client.host) as capture:
-        assert ping(client.host, SERVER_INNER, 20, size=1000)
+        assert (pinged := ping(client.host, SERVER_INNER, 22, size=1000))  # two may be samples
     inject(client.host, [packet for packet in capture.datagrams(True) if packet.is_data][-1])
     wait_for(lambda: server.drops("replay") and server.status()["rekeys"], "a drop and a rekey")
     status, page = http(server.host)
@@ -49,7 +50,8 @@ def test_metrics(lab):
     for direction in ("received", "sent"):
         grown = {unit: after[name] - before[name] for unit in ("packets", "bytes")
                  for name in [f'{direction}_{unit}_total{{way="fast"}}']}
-        assert 20 <= grown["packets"] < 40 and 21_000 < grown["bytes"] < 26_000
+        assert 20 <= grown["packets"] < pinged.requests + 20
+        assert 21_000 < grown["bytes"] < (pinged.requests + 4) * 1100
     assert (status, after['drops_total{reason="replay"}'], after["handshakes_total"]) == (200, 1, 1)
     assert after["rekeys_total"] and after['core_busy_seconds_total{core="0"}']
     assert after["clients"] == after['clients_by_path{path="af_xdp"}'] == 1

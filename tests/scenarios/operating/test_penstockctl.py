@@ -17,14 +17,14 @@ def test_status_counts_traffic_and_names_the_way(lab, roles):
     tunnel = lab.tunnel(roles)
     ours = tunnel.penstock
     wait_reachable(tunnel.client.host, SERVER_INNER)
-    assert ping(tunnel.client.host, SERVER_INNER, 10, size=1000)
+    assert (pinged := ping(tunnel.client.host, SERVER_INNER, 10, size=1000))
     status = ours.status()
     peer, = status["clients"]
     assert status["role"] == ("server" if ours is tunnel.server else "client")
     assert peer["common_name"] == ("client1" if ours is tunnel.server else "server")
     assert peer["path"]["way"] == "af_xdp" and peer["cipher"] == "AES-256-GCM"
     for direction in ("received", "sent"):
-        assert 10_500 < peer[direction]["bytes"] < 15_000
+        assert 10_500 < peer[direction]["bytes"] < (pinged.requests + 4) * 1070
     assert status["device"]["address4"] == f"{ours.address()}/24"
     assert [port["name"] for port in status["ports"]] == ["eth0"]
     assert peer["remote"] in ours.ctl("status").stdout
