@@ -4,10 +4,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "common/timer.h"
 #include "control/client/client.h"
 #include "control/client/saved.h"
 #include "control/core/requests.h"
-#include "control/core/timer.h"
 #include "control/protocol/admission.h"
 #include "control/protocol/options.h"
 

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
+#include "common/timer.h"
 #include "control/core/requests.h"
-#include "control/core/timer.h"
 
 #define RESOLVE_PAUSE 5 // seconds, at most, between look-ups of the only remote
 

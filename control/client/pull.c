@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <sys/param.h>
 
+#include "common/timer.h"
 #include "control/client/client.h"
-#include "control/core/timer.h"
 #include "control/protocol/negotiate.h"
 
 #define PUSH_REQUEST_MS (5 * SECOND_MS)

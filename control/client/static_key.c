@@ -3,9 +3,9 @@
 #include <unistd.h>
 
 #include "common/messages/file_request.h"
+#include "common/timer.h"
 #include "control/auth/keyfile.h"
 #include "control/client/client.h"
-#include "control/core/timer.h"
 
 #define REPLAY_PERSIST_MS (60 * SECOND_MS)
 

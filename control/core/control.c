@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "control/core/timer.h"
+#include "common/timer.h"
 
 void control_out_of_memory(void)
 {

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "common/messages/file_request.h"
-#include "control/core/timer.h"
+#include "common/timer.h"
 
 #define CLIENTS_A_TURN 256
 

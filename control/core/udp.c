@@ -8,9 +8,9 @@
 
 #include "common/listeners.h"
 #include "common/quota.h"
+#include "common/timer.h"
 #include "common/wire.h"
 #include "control/core/requests.h"
-#include "control/core/timer.h"
 #include "control/protocol/params.h"
 
 #define RECEIVE_BATCH 16

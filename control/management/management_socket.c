@@ -10,11 +10,11 @@
 #include <unistd.h>
 
 #include "common/base64.h"
+#include "common/timer.h"
 #include "control/auth/card.h"
 #include "control/core/control.h"
 #include "control/core/requests.h"
 #include "control/core/states.h"
-#include "control/core/timer.h"
 #include "control/management/management.h"
 #include "control/management/management_internal.h"
 #include "control/management/saved_settings.h"

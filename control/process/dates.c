@@ -1,7 +1,7 @@
 #include "control/process/dates.h"
 
+#include "common/timer.h"
 #include "control/auth/expiry.h"
-#include "control/core/timer.h"
 
 #define LOOK_MS (5 * SECOND_MS)
 

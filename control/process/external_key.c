@@ -7,10 +7,10 @@
 #include <unistd.h>
 
 #include "common/base64.h"
+#include "common/timer.h"
 #include "control/auth/tls.h"
 #include "control/core/requests.h"
 #include "control/core/states.h"
-#include "control/core/timer.h"
 #include "control/management/management.h"
 
 // What a handshake's thread has the event loop ask for: a signature, or with `label` a PIN.

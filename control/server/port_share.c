@@ -7,9 +7,9 @@
 #include <unistd.h>
 
 #include "common/messages/file_request.h"
+#include "common/timer.h"
 #include "control/core/limits.h"
 #include "control/core/requests.h"
-#include "control/core/timer.h"
 
 #define BUFFER_SIZE 16384
 

@@ -6,9 +6,9 @@
 
 #include "common/listeners.h"
 #include "common/messages/msg_watch.h"
+#include "common/timer.h"
 #include "control/auth/token.h"
 #include "control/core/limits.h"
-#include "control/core/timer.h"
 #include "control/protocol/push.h"
 #include "control/server/pool.h"
 #include "control/tunnel/tunnel.h"

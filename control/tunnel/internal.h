@@ -1,7 +1,7 @@
 // What the files that make up a tunnel need of each other.
 #pragma once
 
-#include "control/core/timer.h"
+#include "common/timer.h"
 #include "control/tunnel/state.h"
 
 // ---- tunnel.c ----

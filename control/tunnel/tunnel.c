@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
-#include "control/core/timer.h"
+#include "common/timer.h"
 #include "control/protocol/admission.h"
 #include "control/tunnel/internal.h"
 

@@ -115,6 +115,7 @@ static unsigned run_round(struct worker *worker, struct waiting *waiting)
             waiting->sockets_ready &= ~(1U << listener);
         packets += count;
     }
+    // A worker that slept through the change has seen them become ready by its earlier poll set.
     if (waiting->streams_ready && !devices->unread) {
         count = connections_poll(worker);
         waiting->streams_ready = count > 0;

@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "common/process/program.h"
+#include "common/timer.h"
 #include "common/util.h"
 
 #define OUTPUT_PIPE_SIZE (1 << 20)
@@ -305,7 +306,7 @@ void child_retry(struct child *child)
     if (++child->early_deaths >= CRASH_LOOP)
         log_error("%s is in a crash loop: %u failures in a row; next try in %u ms", child->name,
                   child->early_deaths, delay);
-    evtimer_add(child->retry, (&(struct timeval){delay / 1000, delay % 1000 * 1000L}));
+    timer_set_in(child->retry, delay);
 }
 
 void child_free(struct child *child)

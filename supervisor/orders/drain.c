@@ -5,6 +5,7 @@
 #include <event2/event.h>
 #include <sys/param.h>
 
+#include "common/timer.h"
 #include "supervisor/network/export.h"
 #include "supervisor/supervisor.h"
 
@@ -80,8 +81,7 @@ void drain_resume(struct supervisor *supervisor)
     ipc_send(supervisor->control.child.ipc, MSG_DRAIN, &draining, sizeof(draining));
     supervisor->drain_pace.empty_ms = 0;
     if (draining && !drain->done)
-        event_add(supervisor->drain_pace.timer,
-                  &(struct timeval){step / 1000, (suseconds_t)(step % 1000) * 1000});
+        timer_set_in(supervisor->drain_pace.timer, step);
     else
         event_del(supervisor->drain_pace.timer);
 }

@@ -6,6 +6,7 @@
 #include <netinet/in.h>
 #include <netinet/udp.h>
 
+#include "common/timer.h"
 #include "supervisor/paths/state.h"
 #include "xdp/lease.h"
 
@@ -39,8 +40,7 @@ static void on_lapse(evutil_socket_t fd, short events, void *paths)
 
 static void postpone_lapse(struct paths *paths)
 {
-    evtimer_add(paths->merging.lapse,
-                (&(struct timeval){LEASE_MS / 1000, LEASE_MS % 1000 * 1000L}));
+    timer_set_in(paths->merging.lapse, LEASE_MS);
 }
 
 int merging_open(struct paths *paths)

@@ -7,6 +7,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
+#include "common/timer.h"
 #include "kernel/news.h"
 #include "supervisor/paths/offload.h"
 #include "supervisor/paths/state.h"
@@ -38,20 +39,12 @@ struct watch {
     uint64_t period_began_ms, worked_ms, rested_ms;
 };
 
-static void run_at(struct watch *watch, uint64_t when_ms)
-{
-    uint64_t now = clock_ms(), delay = when_ms > now ? when_ms - now : 0;
-
-    event_add(watch->timer,
-              &(struct timeval){(time_t)(delay / 1000), (suseconds_t)(delay % 1000 * 1000)});
-}
-
 static void schedule(struct watch *watch)
 {
     uint64_t periodic = watch->period_began_ms + PERIOD_MS;
     uint64_t soon = MAX(clock_ms() + SETTLE_MS, watch->rested_ms);
 
-    run_at(watch, watch->changed ? MIN(soon, periodic) : periodic);
+    timer_set(watch->timer, watch->changed ? MIN(soon, periodic) : periodic);
 }
 
 static void suspect_change(struct watch *watch)
@@ -119,7 +112,7 @@ static void on_timer(evutil_socket_t fd, short events, void *context)
         peers_sweep(paths, &watch->slot, watch->thorough, watch->probes) || watch->left;
     watch->worked_ms += clock_ms() - start;
     if (watch->sweeping) {
-        run_at(watch, 0);
+        timer_set(watch->timer, 0);
         return;
     }
     watch->rested_ms = clock_ms() + MIN(watch->worked_ms * REST_FACTOR, MAX_REST_MS);

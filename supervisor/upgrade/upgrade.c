@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "common/process/program.h"
+#include "common/timer.h"
 #include "supervisor/children/control.h"
 #include "supervisor/children/dataplane.h"
 #include "supervisor/children/metrics.h"
@@ -158,12 +159,9 @@ void upgrade_control_settled(struct supervisor *supervisor)
 
 static void settle_control(struct supervisor *supervisor, uint32_t wait_ms)
 {
-    uint32_t most_ms = wait_ms + ANSWER_MS;
-
     supervisor->upgrade.phase = UPGRADE_SETTLING;
     ipc_send(supervisor->control.child.ipc, MSG_SETTLE, &wait_ms, sizeof(wait_ms));
-    evtimer_add(supervisor->upgrade.deadline,
-                (&(struct timeval){most_ms / 1000, most_ms % 1000 * 1000L}));
+    timer_set_in(supervisor->upgrade.deadline, wait_ms + ANSWER_MS);
 }
 
 bool upgrade_renew_dataplane(struct supervisor *supervisor)
